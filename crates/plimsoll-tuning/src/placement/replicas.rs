@@ -39,6 +39,11 @@ pub fn choose_replicas(problem: &Problem, nodes: &[usize]) -> Vec<Replicated> {
         hosts[operator].clone_from(&grown);
         (chosen[slowest].nodes, chosen[slowest].seconds) = (grown, seconds);
     }
+    // An operator's inputs may have gained distant replicas since it was last timed.
+    for one in &mut chosen {
+        one.seconds = batch_seconds(problem, &hosts, one.operator, &one.nodes);
+        one.alone_seconds = batch_seconds(problem, &hosts, one.operator, &one.nodes[..1]);
+    }
     chosen
 }
 

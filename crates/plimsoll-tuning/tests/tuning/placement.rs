@@ -220,6 +220,18 @@ fn distant_replicas_are_added_only_where_they_pay_for_the_distance() {
 }
 
 #[test]
+fn a_batch_is_timed_from_the_farthest_replica_of_its_input() {
+    let scaled = |max_replicas, alpha, gamma| Operator {
+        scaling: Some(Scaling { max_replicas, model: Model { alpha, beta: 1.0, gamma } }),
+        ..operator(0..2)
+    };
+    let problem = on_a_line(&[(0.0, 2), (8.0, 1)], vec![scaled(2, 12.0, 0.0), scaled(1, 1.0, 0.5)]);
+    let chosen = choose_replicas(&problem, &[0, 0]);
+    assert_eq!(chosen[0].nodes, [0, 1]);
+    assert_eq!((chosen[1].seconds, chosen[1].alone_seconds), (5.0, 5.0));
+}
+
+#[test]
 fn a_job_moves_only_if_the_gain_pays_for_the_pause() {
     let placed = |state_mb: f64| {
         let worker = Operator { current: Some(1), state_mb, ..operator(0..3) };
