@@ -108,7 +108,7 @@ pub fn place(problem: &Problem, method: Method, time_left: TimeLeft) -> Result<P
     let nodes = current.filter(|_| stays).unwrap_or(found.nodes);
     let value = objective.with_restart(&nodes);
     Ok(Placement {
-        measures: problem.measures(&nodes),
+        measures: objective.measure_with_restart(&nodes),
         objective: value,
         ranges: objective.ranges,
         is_proven_best: found.is_best || value <= TOLERANCE,

@@ -19,7 +19,7 @@ impl Link {
         Self { delay_ms, risk: -availability.ln() }
     }
 
-    pub fn exists(self) -> bool {
+    pub(super) fn exists(self) -> bool {
         self.delay_ms.is_finite()
     }
 }

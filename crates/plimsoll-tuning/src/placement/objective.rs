@@ -250,10 +250,18 @@ impl<'a> Objective<'a> {
         self.value(&self.measure(nodes))
     }
 
-    pub fn with_restart(&self, nodes: &[usize]) -> f64 {
+    fn restart_s(&self, nodes: &[usize]) -> f64 {
         let moves =
             self.problem.operators.iter().zip(nodes).any(|(operator, &node)| operator.leaves_for(node));
-        let moving = self.problem.moving;
-        self.of(nodes).max(0.0) + if moves { moving.restart_s / moving.horizon_s } else { 0.0 }
+        if moves { self.problem.moving.restart_s } else { 0.0 }
+    }
+
+    pub fn measure_with_restart(&self, nodes: &[usize]) -> Measures {
+        let measures = self.measure(nodes);
+        Measures { pause_s: measures.pause_s + self.restart_s(nodes), ..measures }
+    }
+
+    pub fn with_restart(&self, nodes: &[usize]) -> f64 {
+        self.of(nodes).max(0.0) + self.restart_s(nodes) / self.problem.moving.horizon_s
     }
 }

@@ -133,11 +133,6 @@ struct Packer<'a> {
 impl<'a> Packer<'a> {
     fn new(objective: &'a Objective<'a>, ranking: &'a [usize], time_left: TimeLeft<'a>) -> Self {
         let operators = objective.order.len();
-        let mut neighbours = vec![Vec::new(); operators];
-        for stream in &objective.problem.streams {
-            neighbours[stream.from].push(stream.to);
-            neighbours[stream.to].push(stream.from);
-        }
         let (nodes, free) = (vec![None; operators], objective.capacities());
         Self {
             objective,
@@ -145,7 +140,7 @@ impl<'a> Packer<'a> {
             time_left,
             nodes,
             free,
-            neighbours,
+            neighbours: objective.problem.neighbours(),
             steps: 0,
             is_out_of_time: false,
             fewest_left: operators,

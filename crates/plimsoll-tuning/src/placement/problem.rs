@@ -113,10 +113,17 @@ impl Problem {
 
     /// What the model predicts with each operator on its entry of `nodes`.
     pub fn measures(&self, nodes: &[usize]) -> Measures {
-        let mut measures = Objective::new(self).measure(nodes);
-        let moves = self.operators.iter().zip(nodes).any(|(operator, &node)| operator.leaves_for(node));
-        measures.pause_s += if moves { self.moving.restart_s } else { 0.0 };
-        measures
+        Objective::new(self).measure_with_restart(nodes)
+    }
+
+    /// For each operator, those at the other ends of its streams.
+    pub(super) fn neighbours(&self) -> Vec<Vec<usize>> {
+        let mut neighbours = vec![Vec::new(); self.operators.len()];
+        for stream in &self.streams {
+            neighbours[stream.from].push(stream.to);
+            neighbours[stream.to].push(stream.from);
+        }
+        neighbours
     }
 }
 

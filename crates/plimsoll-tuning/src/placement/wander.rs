@@ -38,11 +38,6 @@ pub(super) fn search(
     if movable.is_empty() {
         return start;
     }
-    let mut neighbours = vec![Vec::new(); start.len()];
-    for stream in &problem.streams {
-        neighbours[stream.from].push(stream.to);
-        neighbours[stream.to].push(stream.from);
-    }
     let work = (WORK_PER_CHOICE * movable.len() * problem.nodes.len()).clamp(MIN_WORK, MAX_WORK);
     let steps = work / (start.len() + problem.streams.len());
     let climbs = (steps / (STEPS_TO_SETTLE * movable.len() * 40)).clamp(3, 24);
@@ -52,7 +47,7 @@ pub(super) fn search(
         random: Xoshiro256PlusPlus::seed_from_u64(0),
         penalties,
         movable,
-        neighbours,
+        neighbours: problem.neighbours(),
     };
     for climb in 0..climbs {
         // The last third goes on from the best so far. The others start afresh, around any node.
@@ -144,8 +139,8 @@ impl Walker<'_> {
             0..=3 => self.displace(operator, to),
             4 | 5 => self.exchange(from, to),
             6 => {
-                let (swapped, other) = (self.below(self.movable.len()), first);
-                self.swap(self.movable[swapped], self.movable[other]);
+                let other = self.below(self.movable.len());
+                self.swap(self.movable[other], operator);
             }
             7 if self.random.random() => {
                 (first..last).for_each(|place| self.swap(self.movable[place], self.movable[place + 1]))
