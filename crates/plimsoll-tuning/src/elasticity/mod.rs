@@ -10,6 +10,7 @@ mod fleet;
 mod learning;
 mod load_map;
 mod observation;
+mod peaks;
 mod policy;
 mod settings;
 mod shape;

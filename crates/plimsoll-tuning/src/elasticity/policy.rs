@@ -6,9 +6,9 @@ use super::curve::Obstacle;
 use super::decision::{Action, Decision};
 use super::fleet::Fleet;
 use super::observation::Observation;
+use super::peaks::Peaks;
 use super::settings::Settings;
 use super::sizing::{Job, Plan};
-use super::trend::Peaks;
 use super::watch::Measure;
 use super::wording;
 
@@ -123,11 +123,9 @@ impl Policy {
             self.noted.clear();
         }
         let is_past = |from_s: f64| now_s - from_s >= delay_s;
-        if let Some(decision) = self.shrink(now_s, is_past(watched_since_s), job) {
+        if let Some((plan, reason)) = self.shrink(now_s, is_past(watched_since_s), job) {
+            let mut decisions = vec![self.rescale(now_s, job, &plan, reason)];
             // Flink chooses which slots to keep. If the processes went later, the job would restart again.
-            let Action::Rescale(plan) = &decision.action else { return vec![decision] };
-            let plan: Plan = job.vertices.iter().map(|vertex| plan[&vertex.id]).collect();
-            let mut decisions = vec![decision];
             if !self.fleet.is_waiting() {
                 decisions.extend(self.fleet.release(now_s, seen, job.slots(&plan), &self.settings));
             }
@@ -227,13 +225,15 @@ impl Policy {
         Vec::from_iter(self.noted.insert(subject).then_some(Decision { action: Action::Note, reason }))
     }
 
-    fn shrink(&mut self, now_s: f64, has_watched: bool, job: &Job) -> Option<Decision> {
+    /// The smaller plan that is due, and why.
+    fn shrink(&mut self, now_s: f64, has_watched: bool, job: &Job) -> Option<(Plan, String)> {
         let (settings, present) = (&self.settings, job.present());
         let allowed: Plan = job.curves.iter().map(|curve| curve.parallelism.min(curve.range.1)).collect();
         // A source may have more instances than partitions, and that is no reason for a restart.
         if present.iter().zip(&allowed).any(|(old, new)| old > new && *old > settings.limits.max_parallelism)
         {
-            return Some(self.rescale(now_s, job, &allowed, wording::within_limits(job, &allowed)));
+            let reason = wording::within_limits(job, &allowed);
+            return Some((allowed, reason));
         }
         // The last part of the delay is spent on a plan that is ready, so that no one sample can have caused it.
         let hold_s = settings.window.min(settings.scale_in_delay / 2).as_secs_f64();
@@ -257,7 +257,8 @@ impl Policy {
             return None;
         }
         self.shrunk_s = Some(now_s);
-        Some(self.rescale(now_s, job, &plan, wording::scale_in(job, &plan, &peaks, quiet_s)))
+        let reason = wording::scale_in(job, &plan, &peaks, quiet_s);
+        Some((plan, reason))
     }
 
     fn rescale(&mut self, now_s: f64, job: &Job, plan: &[u32], reason: String) -> Decision {
