@@ -14,11 +14,12 @@ mod wait;
 use serde::{Deserialize, Serialize};
 
 use self::catch_up::CatchUp;
-use self::frontier::{Frontier, UNKNOWN_ARRIVAL};
+use self::frontier::Frontier;
 use self::opening::Opening;
 use self::sample::Group;
 use self::wait::{Rate, Wait};
 use crate::ledger::Ledger;
+use crate::policy::UNKNOWN_ARRIVAL;
 use crate::snapshot::{self, Kind};
 use crate::{Advance, NO_WATERMARK, Observations, Policy, Report};
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::moments::{Moments, Point};
 use crate::ledger::{DEFAULT_BURST_GAP_ROWS, Ledger};
+use crate::policy::UNKNOWN_ARRIVAL;
 use crate::snapshot::{self, Kind};
 use crate::{Advance, NO_WATERMARK, Observations, Policy, Report};
 
@@ -112,7 +113,8 @@ impl Policy for Gaussian {
             if event_ms < state.watermark_ms {
                 state.ledger.record_behind(position, event_ms, state.watermark_ms, DEFAULT_BURST_GAP_ROWS);
             }
-            let arrival_ms = arrivals_ms.map(|arrivals| arrivals[row]).filter(|&known| known != i64::MIN);
+            let arrival_ms =
+                arrivals_ms.map(|arrivals| arrivals[row]).filter(|&known| known != UNKNOWN_ARRIVAL);
             state.arrival_ms = arrival_ms.or(state.arrival_ms);
             let clock = state.arrival_ms.unwrap_or(position as i64);
             // The estimate is made from the rows before this one, so they bound it too.

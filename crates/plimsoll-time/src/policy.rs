@@ -8,6 +8,9 @@ pub const NO_WATERMARK: i64 = i64::MIN;
 /// The watermark once the input has ended.
 pub const END_OF_TIME: i64 = i64::MAX;
 
+/// The arrival of a row that has none.
+pub(crate) const UNKNOWN_ARRIVAL: i64 = i64::MIN;
+
 /// A policy and its settings. Times are milliseconds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum PolicySpec {

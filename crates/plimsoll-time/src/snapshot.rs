@@ -1,4 +1,6 @@
-//! The saved form of a policy's state: a version byte, postcard, and a checksum of both.
+//! The saved form of a policy's state: a version byte, a kind byte, postcard, and a checksum of all three.
+//!
+//! Postcard saves no names, so adding, removing or reordering a field of any saved state needs a new version.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,4 +1,5 @@
-//! The performance model and the controller that tune a plimsoll job, and the autoscaler for Flink.
+//! The throughput model and the controller that tune a plimsoll job. For Flink, it also has the autoscaler
+//! ([`elasticity`]), the choice of sites ([`placement`]), and the [`performance`] model that both use.
 //!
 //! Everything here takes observations and returns decisions: no clock, thread or I/O. So the same code
 //! steers the engine and a simulation.

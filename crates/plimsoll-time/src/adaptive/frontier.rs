@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::sample::{Group, Sample};
+use crate::policy::UNKNOWN_ARRIVAL;
 
 /// A step this short is always believed: many clocks tick in whole seconds.
 pub(super) const MIN_REACH_MS: i64 = 2000;
@@ -22,7 +23,6 @@ const MAX_QUORUM: u64 = 1024;
 const VETO: u64 = 3;
 /// In a dense stream the quorum is the rows that come in this much event time.
 const QUORUM_SPAN_MS: u64 = 500;
-pub(super) const UNKNOWN_ARRIVAL: i64 = i64::MIN;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Frontier {
