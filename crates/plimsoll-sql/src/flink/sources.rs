@@ -270,7 +270,8 @@ fn start_of(path: &Path, reader: &Reader) -> Result<Value, String> {
 }
 
 fn layout(reader: &Reader, decoder: &Decoder) -> Value {
-    let (width, places) = (decoder.layout.width, &decoder.layout.places);
     let names = reader.wanted.iter().map(|&column| reader.columns[column].name().clone());
-    json!({"width": width, "places": names.zip(places.iter().map(|&place| place.into())).collect::<Map<_, _>>()})
+    let places: Map<String, Value> =
+        names.zip(decoder.layout.places.iter().map(|&place| Value::from(place))).collect();
+    json!({"width": decoder.layout.width, "has_header": decoder.layout.has_header, "places": places})
 }

@@ -166,9 +166,9 @@ fn awkward_files_are_read_and_written_alike() {
         SELECT twice, name, score, mark FROM kept ORDER BY ts, score DESC;"#;
     let a = "\u{feff}TS,Unused,Score,Name,ID,extra\r\n1970-01-01T00:00:05Z,x,1e21,\"two\nlines\",1,\r\n\r\n\
              5,,0.00001,\"it's \"\"so\"\"\",2,\r\n1970-01-01 01:00:05+01:00,,,,3,\r\n9.999,,inf,d,4,\r\n9.999,,2,e,5,\r\n\
-             21,,1,f,6,\r\n12,,1,partly late,7,\r\n1,,1,late,8,\r\n1,,1,not wanted,99,\r\n";
+             21,,1,f,6,\r\n12,,1,partly late,7,\r\n1,,1,late,8,\r\n1,,1,not wanted,99,\r\n,, ,,,\r\n";
     // Its accents show that it is UTF-8, so the stray byte is a fault.
-    let b = b"10,\xc3\xa9,fast,0,6\n,\xc3\xa8,1,0,6\n11,\"open,1,0,6\n12,i,1,0,\n13,\xff,1,0,6\n14,short\n15,j,1.5,0,7";
+    let b = b"10,\xc3\xa9,fast,0,6\n,\xc3\xa8,1,0,6\n11,\"open,1,0,6\n12,i,1,0,\n13,\xff,1,0,6\n14,short\n \t\n15,j,1.5,0,7";
     let json = r#"{"id": "1", "place": {"lat": 1.5, "tags": ["a\"", null]}, "paid": 1.005, "ok": "yes", "born": "2020-02-29"}
                   {"id": 2.0, "more": [{}], "ok": false}
                   {"id": 3, "place": 7}

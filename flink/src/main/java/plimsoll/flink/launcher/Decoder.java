@@ -41,6 +41,7 @@ final class Decoder {
     private final Column[] columns;
     private final Csv csv;
     private final int width;
+    private final boolean hasHeader;
     private final boolean requiresFields;
     /** These are null if the table has no watermark. */
     private final Clock time;
@@ -61,6 +62,7 @@ final class Decoder {
         JsonNode format = table.get("format");
         csv = format.get("name").asText().equals("csv") ? new Csv(format) : null;
         width = layout.get("width").asInt();
+        hasHeader = layout.path("has_header").asBoolean();
         requiresFields = format.path("requires_fields").asBoolean();
         JsonNode eventTime = table.path("event_time");
         time = eventTime.has("clock") ? new Clock(eventTime.get("clock")) : null;
@@ -96,9 +98,24 @@ final class Decoder {
         return watermarkMs;
     }
 
-    /** Where a record is a single field, a blank line is a record with that field empty. */
-    boolean skipsBlankLines() {
-        return csv == null || width > 1;
+    /**
+     * Whether a file's line is no record. Where a record is a single field, a blank line is one with that field
+     * empty. Delimiters alone are a spreadsheet's blank row below a header, and elsewhere a row of NULLs.
+     */
+    boolean isBlank(byte[] line) {
+        if (csv != null && width == 1) {
+            return false;
+        }
+        if (csv != null && !hasHeader && (csv.delimiter == ' ' || csv.delimiter == '\t')) {
+            return line.length == 0;
+        }
+        char filler = csv != null && hasHeader ? csv.delimiter : ' ';
+        for (byte letter : line) {
+            if (letter != ' ' && letter != '\t' && letter != filler) {
+                return false;
+            }
+        }
+        return true;
     }
 
     /** {@code fault} is null, or a reason to reject the record that its reader has found. */

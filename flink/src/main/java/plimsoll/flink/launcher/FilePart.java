@@ -74,7 +74,7 @@ final class FilePart implements SourceSplit {
             for (; start < after; start++) {
                 line += buffer[start] == '\n' ? 1 : 0;
             }
-            if (record.length > 0 || !decoder.skipsBlankLines()) {
+            if (!decoder.isBlank(record)) {
                 String fault = isTooLong ? "this is a piece of a record that is longer than 16 MB" : null;
                 return decoder.decode(record, position, fault, key -> null, Long.MIN_VALUE);
             }
