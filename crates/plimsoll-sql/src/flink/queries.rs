@@ -14,6 +14,7 @@ use crate::scalar::Scalar;
 use crate::table::TableDef;
 
 const WINDOWS: &[&str] = &["TUMBLE", "HOP", "CUMULATE"];
+const WINDOW_COLUMNS: &[&str] = &["window_start", "window_end", "window_time"];
 const CLAUSES: &[&str] = &["FROM", "WHERE", "GROUP", "HAVING", "WINDOW"];
 const SET_OPERATORS: &[&str] = &["UNION", "INTERSECT", "EXCEPT"];
 /// Where a row was read, for the log of late rows.
@@ -207,9 +208,8 @@ impl<'a> Translator<'a> {
         sql.extend(alias.or(data.name).map(|alias| format!(" AS {}", quoted(&alias))));
         // A row that the query would not have used is not late.
         let filter = clause(words, "WHERE").map(|filter| text(&words[filter]));
-        sql.extend(
-            filter.filter(|filter| !filter.contains("window_")).map(|filter| format!(" WHERE {filter}")),
-        );
+        let needs_windows = |filter: &str| WINDOW_COLUMNS.iter().any(|&column| filter.contains(column));
+        sql.extend(filter.filter(|filter| !needs_windows(filter)).map(|filter| format!(" WHERE {filter}")));
         edit_calls(words, &mut |function, arguments| {
             if function.is_any(&["FIRST_VALUE", "LAST_VALUE"]) {
                 *function =

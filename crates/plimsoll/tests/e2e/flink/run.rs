@@ -149,7 +149,7 @@ fn the_orders_example_gives_the_same_rows_from_kafka_with_tied_times() {
 fn awkward_files_are_read_and_written_alike() {
     let job = r#"
         CREATE TABLE t (id INT NOT NULL, name STRING, score DOUBLE, unused INT, ts TIMESTAMP(3), twice AS id * 2,
-                        WATERMARK FOR ts AS ts)
+                        window_seat AS id - 99, WATERMARK FOR ts AS ts)
         WITH ('connector' = 'filesystem', 'path' = 'in/*.csv', 'format' = 'csv');
         CREATE TABLE j (id BIGINT, place ROW<lat DOUBLE, tags ARRAY<STRING>>, paid DECIMAL(5, 2), ok BOOLEAN, born DATE)
         WITH ('connector' = 'filesystem', 'path' = 'j.jsonl', 'format' = 'json');
@@ -161,7 +161,7 @@ fn awkward_files_are_read_and_written_alike() {
         INSERT INTO hops (ends, n, first_name, last_id)
         SELECT window_end, COUNT(*), FIRST_VALUE(name), LAST_VALUE(id)
         FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '5' SECOND, INTERVAL '10' SECOND))
-        WHERE id <> 99 GROUP BY window_start, window_end;
+        WHERE window_seat <> 0 GROUP BY window_start, window_end;
         WITH kept AS (SELECT twice, name, score, ts, CURRENT_WATERMARK(ts) AS mark FROM t WHERE id < 7)
         SELECT twice, name, score, mark FROM kept ORDER BY ts, score DESC;"#;
     let a = "\u{feff}TS,Unused,Score,Name,ID,extra\r\n1970-01-01T00:00:05Z,x,1e21,\"two\nlines\",1,\r\n\r\n\
