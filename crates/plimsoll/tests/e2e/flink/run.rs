@@ -162,8 +162,8 @@ fn awkward_files_are_read_and_written_alike() {
         SELECT window_end, COUNT(*), FIRST_VALUE(name), LAST_VALUE(id)
         FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '5' SECOND, INTERVAL '10' SECOND))
         WHERE window_seat <> 0 GROUP BY window_start, window_end;
-        WITH kept AS (SELECT twice, name, score, ts, CURRENT_WATERMARK(ts) AS mark FROM t WHERE id < 7)
-        SELECT twice, name, score, mark FROM kept ORDER BY ts, score DESC;"#;
+        WITH kept AS (SELECT twice, name, score, ts, CURRENT_WATERMARK(ts) AS `$mark` FROM t WHERE id < 7)
+        SELECT twice, name, score, `$mark` FROM kept ORDER BY ts, score DESC;"#;
     let a = "\u{feff}TS,Unused,Score,Name,ID,extra\r\n1970-01-01T00:00:05Z,x,1e21,\"two\nlines\",1,\r\n\r\n\
              5,,0.00001,\"it's \"\"so\"\"\",2,\r\n1970-01-01 01:00:05+01:00,,,,3,\r\n9.999,,inf,d,4,\r\n9.999,,2,e,5,\r\n\
              21,,1,f,6,\r\n12,,1,partly late,7,\r\n1,,1,late,8,\r\n1,,1,not wanted,99,\r\n,, ,,,\r\n";

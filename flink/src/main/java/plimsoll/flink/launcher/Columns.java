@@ -3,6 +3,7 @@ package plimsoll.flink.launcher;
 import java.io.Serializable;
 import java.util.Arrays;
 import java.util.List;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
@@ -10,9 +11,11 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.Obje
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.types.Row;
 
-/** A query's columns. Those whose names start with a dollar are the launcher's, and go no further. */
+/** A query's columns. Those that the launcher or the translation has added go no further. */
 final class Columns implements Serializable {
     private static final long serialVersionUID = 1L;
+    private static final Pattern ADDED =
+            Pattern.compile("\\$(input|position|text|watermark|reject|watermark_after|key\\d+)");
 
     final RowType type;
     /** Where a row was read, or -1 if it was derived. */
@@ -25,7 +28,8 @@ final class Columns implements Serializable {
     Columns(RowType type) {
         this.type = type;
         List<String> names = type.getFieldNames();
-        visible = IntStream.range(0, names.size()).filter(index -> !names.get(index).startsWith("$")).toArray();
+        visible = IntStream.range(0, names.size()).filter(index -> !ADDED.matcher(names.get(index)).matches())
+                .toArray();
         input = names.indexOf("$input");
         position = names.indexOf("$position");
         watermark = names.indexOf("$watermark");
