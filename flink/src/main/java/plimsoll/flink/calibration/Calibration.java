@@ -1,5 +1,6 @@
 package plimsoll.flink.calibration;
 
+import org.apache.flink.annotation.Internal;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.configuration.RestartStrategyOptions;
 import org.apache.flink.streaming.api.datastream.DataStream;
@@ -9,6 +10,7 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
  * The job behind {@code plimsoll model measure}: it sends one batch after another through a stateless operator,
  * and leaves the nanoseconds that each took in the accumulators {@code batch-0}, {@code batch-1} and so on.
  */
+@Internal
 public final class Calibration {
     /** The last rows of a batch wait this long in a buffer, which counts towards its time. */
     private static final long BUFFER_TIMEOUT_MS = 2;

@@ -1,6 +1,7 @@
 package plimsoll.flink.launcher;
 
 import java.util.Optional;
+import org.apache.flink.annotation.Internal;
 import org.apache.flink.table.api.DataTypes;
 import org.apache.flink.table.catalog.DataTypeFactory;
 import org.apache.flink.table.functions.AggregateFunction;
@@ -16,6 +17,7 @@ import org.apache.flink.types.Row;
  * {@code FIRST_VALUE} and {@code LAST_VALUE}, given each row's number. Flink's own take no timestamps, and
  * cannot merge the panes of a hopping window.
  */
+@Internal
 public abstract class ByArrival extends AggregateFunction<Object, Row> {
     private static final long serialVersionUID = 1L;
 

@@ -1,5 +1,6 @@
 package plimsoll.flink.launcher;
 
+import org.apache.flink.annotation.Internal;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
@@ -9,6 +10,7 @@ import org.apache.flink.streaming.api.graph.StreamGraph;
  * Runs a job that {@code plimsoll run --flink} has translated. Its one argument is the job as JSON, in a
  * form that only the plimsoll of the same version writes.
  */
+@Internal
 public final class Launcher {
     private static final int FORMAT = 2;
 
