@@ -9,8 +9,7 @@ public interface PartitionWatermark {
     long observe(long eventMs, long arrivalMs);
 
     static PartitionWatermark adaptive(double lateRate, long minWaitMs, long maxWaitMs, long warmUpMs) {
-        Policy policy = new AdaptivePolicy(lateRate, minWaitMs, maxWaitMs);
-        return of(warmUpMs == 0 ? policy : new WarmUp(policy, Math.min(warmUpMs, maxWaitMs), lateRate));
+        return of(new Settings(warmUpMs, minWaitMs, maxWaitMs).start(lateRate));
     }
 
     static PartitionWatermark gaussian(long periodMs, int historyPeriods, double confidence) {

@@ -12,7 +12,7 @@ final class Settings implements Serializable {
     private final long minWaitMs;
     private final long maxWaitMs;
 
-    private Settings(long warmUpMs, long minWaitMs, long maxWaitMs) {
+    Settings(long warmUpMs, long minWaitMs, long maxWaitMs) {
         if (maxWaitMs < minWaitMs) {
             throw new IllegalArgumentException(
                     "the longest wait, " + maxWaitMs + " ms, is below the shortest, " + minWaitMs + " ms");

@@ -116,7 +116,7 @@ final class Assembly {
         String label = "Write " + table.get("table").asText();
         SingleOutputStreamOperator<Tuple2<String, String>> lines =
                 input.transform(label, Types.TUPLE(Types.STRING, Types.STRING), new Outlet(table));
-        lines.getTransformation().setParallelism(input.getParallelism(), isPinned(input));
+        lines.getTransformation().setParallelism(input.getParallelism(), hasOwnParallelism(input));
         operators.markOwn(lines.getTransformation());
         entries.add(lines.getSideOutput(Ledger.ENTRIES));
         DataStreamSink<?> sink;
@@ -128,7 +128,7 @@ final class Assembly {
             sink = lines.sinkTo(new DiscardingSink<>());
         }
         sink.name(table.get("table").asText());
-        sink.getTransformation().setParallelism(input.getParallelism(), isPinned(input));
+        sink.getTransformation().setParallelism(input.getParallelism(), hasOwnParallelism(input));
         operators.claim(name, sink.getTransformation());
     }
 
@@ -150,11 +150,11 @@ final class Assembly {
     private static SingleOutputStreamOperator<Row> chained(
             DataStream<Row> input, String label, RowType type, OneInputStreamOperator<Row, Row> operator) {
         SingleOutputStreamOperator<Row> output = input.transform(label, typeInfo(type), operator);
-        output.getTransformation().setParallelism(input.getParallelism(), isPinned(input));
+        output.getTransformation().setParallelism(input.getParallelism(), hasOwnParallelism(input));
         return output;
     }
 
-    private static boolean isPinned(DataStream<?> stream) {
+    private static boolean hasOwnParallelism(DataStream<?> stream) {
         return stream.getTransformation().isParallelismConfigured();
     }
 
