@@ -5,6 +5,7 @@
 pub mod autoscale;
 pub mod calibration;
 mod error;
+mod files;
 mod json;
 mod rest;
 pub mod submit;

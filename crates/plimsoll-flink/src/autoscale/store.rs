@@ -1,12 +1,12 @@
 //! The state folder: the record of what was started, and what was learned.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::files::{read_json, write_json};
 use crate::{Error, Result};
 
 pub const RECORD: &str = "started.json";
@@ -31,27 +31,13 @@ impl Store {
     }
 
     pub fn read<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
-        let path = self.path(name);
-        let content = match self.folder.as_ref().map(|_| fs::read(&path)) {
-            None => return Ok(T::default()),
-            Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(T::default()),
-            Some(bytes) => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
-        };
-        content.map_err(|error| Error::Failed(format!("cannot read {}: {error}", path.display())))
+        let Some(folder) = &self.folder else { return Ok(T::default()) };
+        Ok(read_json::<T>(folder, name)?.unwrap_or_default())
     }
 
-    /// It is on the disk, whole, when this returns.
     pub fn write(&self, name: &str, content: &impl Serialize) -> Result<()> {
         let (Some(folder), Some(_)) = (&self.folder, &self.lock) else { return Ok(()) };
-        let (path, draft) = (folder.join(name), folder.join(format!("{name}.new")));
-        let write = || -> io::Result<()> {
-            let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec_pretty(content)?)?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)?;
-            File::open(folder)?.sync_all()
-        };
-        write().map_err(|error| Error::Failed(format!("cannot write {}: {error}", path.display())))
+        write_json(folder, name, content)
     }
 }
 

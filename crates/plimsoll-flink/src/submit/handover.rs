@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 use super::follow::is_running;
 use super::pins::{Pin, Pins};
 use super::record::{Folder, random_id};
-use super::{Job, Origin, Run, SUBMISSION_TIMEOUT, cannot, find_jar};
+use super::{Job, Origin, Run, SUBMISSION_TIMEOUT, find_jar};
+use crate::files::cannot;
 use crate::json::{escape, text};
 use crate::{Error, Rest, Result, root_cause};
 

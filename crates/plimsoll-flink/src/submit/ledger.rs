@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::record::entries;
 use super::side_file::SideFile;
-use super::{Observer, Run, cannot};
+use super::{Observer, Run};
+use crate::files::cannot;
 use crate::{Error, Result};
 
 const MIN_RECORDS_FOR_SHARE: u64 = 1000;
@@ -113,7 +114,13 @@ impl Run {
                     let is_new = entry["input"].is_null() || logged.insert(place_of(&entry));
                     late.extend(is_new.then_some(json));
                 }
-                _ => totals.has_ended = true,
+                "end" => totals.has_ended = true,
+                _ => {
+                    return Err(Error::Failed(format!(
+                        "{} is damaged: a line is of no known kind",
+                        file.display()
+                    )));
+                }
             }
         }
         if let Some(first) = rejected.first().filter(|_| totals.rejected.rows == 0) {

@@ -286,7 +286,3 @@ pub fn refused_step(error: &Error) -> Option<(usize, String)> {
     let (step, why) = message.split_once("plimsoll step ")?.1.split_once(": ")?;
     Some((step.parse().ok()?, why.into()))
 }
-
-fn cannot(verb: &str, path: &Path) -> impl FnOnce(std::io::Error) -> Error {
-    move |cause| Error::Failed(format!("cannot {verb} {}: {cause}", path.display()))
-}

@@ -2,15 +2,14 @@
 
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::cannot;
 use super::ledger::Totals;
 use super::pins::Pins;
+use crate::files::{cannot, read_json, write_json};
 use crate::{Error, Result};
 
 /// The launcher looks for it, to learn whether the cluster sees this folder.
@@ -86,21 +85,11 @@ impl Folder {
     }
 
     pub fn load(&self) -> Result<Option<Record>> {
-        let path = self.path.join(RECORD);
-        match fs::read(&path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(cannot("read", &path)),
-        }
+        read_json(&self.path, RECORD)
     }
 
     pub fn save(&self, record: &Record) -> Result<()> {
-        let (draft, path) = (self.path.join("run.json.new"), self.path.join(RECORD));
-        let write = || {
-            let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec_pretty(record)?)?;
-            file.sync_all().and_then(|()| fs::rename(&draft, &path))
-        };
-        write().map_err(cannot("write", &path))
+        write_json(&self.path, RECORD, record)
     }
 
     fn snapshots(&self) -> impl Iterator<Item = PathBuf> {

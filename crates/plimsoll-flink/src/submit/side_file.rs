@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::cannot;
 use crate::Result;
+use crate::files::cannot;
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct SideFile {

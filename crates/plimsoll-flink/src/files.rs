@@ -1,0 +1,37 @@
+//! The JSON files in state folders.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result};
+
+pub fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Failed(format!("cannot {verb} {}: {cause}", path.display()))
+}
+
+/// Nothing, if there is no such file.
+pub fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
+    let path = folder.join(name);
+    let read = || -> io::Result<T> { Ok(serde_json::from_slice(&fs::read(&path)?)?) };
+    match read() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(cannot("read", &path)),
+    }
+}
+
+/// It is on the disk, whole, when this returns.
+pub fn write_json(folder: &Path, name: &str, content: &impl Serialize) -> Result<()> {
+    let (path, draft) = (folder.join(name), folder.join(format!("{name}.new")));
+    let write = || -> io::Result<()> {
+        let mut file = File::create(&draft)?;
+        file.write_all(&serde_json::to_vec_pretty(content)?)?;
+        file.sync_all()?;
+        fs::rename(&draft, &path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().map_err(cannot("write", &path))
+}
