@@ -20,7 +20,7 @@ pub enum Error {
 
 impl Error {
     /// The HTTP status, if Flink refused a request.
-    pub fn status(&self) -> Option<u16> {
+    pub(crate) fn status(&self) -> Option<u16> {
         match self {
             Self::Refused { status, .. } => Some(*status),
             _ => None,

@@ -10,5 +10,6 @@ mod json;
 mod rest;
 pub mod submit;
 
-pub use self::error::{Error, Result, root_cause};
+use self::error::root_cause;
+pub use self::error::{Error, Result};
 pub use self::rest::{Connection, Rest};

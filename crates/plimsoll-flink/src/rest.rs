@@ -60,7 +60,7 @@ impl Rest {
     }
 
     /// With no slash at its end.
-    pub fn url(&self) -> &str {
+    pub(crate) fn url(&self) -> &str {
         &self.url
     }
 
@@ -77,7 +77,7 @@ impl Rest {
         self.send_json(Method::POST, path, body)
     }
 
-    pub fn put<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {
+    pub(crate) fn put<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {
         self.send_json(Method::PUT, path, body)
     }
 

@@ -4,11 +4,12 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use plimsoll_tuning::elasticity::{Action, Observation, Rows};
+use plimsoll_tuning::elasticity::{Action, Observation};
 use serde::Serialize;
 
 use super::command::{Running, fill};
 use super::job::Parallelism;
+use super::rates::source_rows_per_s;
 use super::session::Session;
 use crate::{Error, Result};
 
@@ -80,12 +81,9 @@ impl Session {
 }
 
 fn step(rate: u64, seen: &Observation, allowed_lag: Duration) -> RampStep {
-    let sources = || seen.vertices.iter().filter(|vertex| vertex.inputs.is_empty());
-    let read = |rows| match rows {
-        Rows::PerSecond { input, .. } | Rows::Totals { input, .. } => input,
-    };
-    let read_rows_per_s: f64 = sources().map(|source| read(source.rows)).sum();
-    let lag_rows: f64 = sources().map(|source| source.lag_rows).sum();
+    let read_rows_per_s = source_rows_per_s(&seen.vertices);
+    let sources = seen.vertices.iter().filter(|vertex| vertex.inputs.is_empty());
+    let lag_rows: f64 = sources.map(|source| source.lag_rows).sum();
     RampStep {
         offered_rows_per_s: rate,
         read_rows_per_s,

@@ -117,6 +117,14 @@ impl<'a> Interval<'a> {
     }
 }
 
+/// What the sources read together, of vertices that an [`Interval`] gave.
+pub fn source_rows_per_s(vertices: &[Vertex]) -> f64 {
+    let read = |source: &Vertex| match source.rows {
+        Rows::PerSecond { input, .. } | Rows::Totals { input, .. } => input,
+    };
+    vertices.iter().filter(|vertex| vertex.inputs.is_empty()).map(read).sum()
+}
+
 fn subtasks(reading: &Reading) -> impl Iterator<Item = &Subtask> {
     reading.vertices.iter().flat_map(|vertex| &vertex.subtasks)
 }

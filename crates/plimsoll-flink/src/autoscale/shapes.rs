@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use plimsoll_tuning::elasticity::{Action, Decision, Rows, Shape, ShapeResult};
+use plimsoll_tuning::elasticity::{Action, Decision, Shape, ShapeResult};
 
 use super::census::Census;
 use super::job::Parallelism;
-use super::rates::Interval;
+use super::rates::{Interval, source_rows_per_s};
 use super::record::Item;
 use super::session::{Session, Sight};
 use super::store::SHAPES;
@@ -101,12 +101,7 @@ fn filling_every_slot(sight: &Sight, limit: u32) -> Result<Parallelism> {
 
 /// The node's share of what the sources read, had its slowest vertex always been busy.
 fn carried(interval: &Interval, hosted: &[&TaskManager]) -> Result<f64> {
-    let vertices = interval.vertices();
-    let sources = vertices.iter().filter(|vertex| vertex.inputs.is_empty());
-    let read = |rows| match rows {
-        Rows::PerSecond { input, .. } | Rows::Totals { input, .. } => input,
-    };
-    let read_per_s: f64 = sources.map(|source| read(source.rows)).sum();
+    let read_per_s = source_rows_per_s(&interval.vertices());
     let mut busiest = (0.0, f64::NAN);
     for (index, vertex) in interval.after.vertices.iter().enumerate() {
         let (mut rows, mut own_rows, mut own_busy, mut own_count) = (0.0, 0.0, 0.0, 0.0);

@@ -8,7 +8,7 @@ use crate::{Error, Rest, Result};
 
 /// What a job can have at a site.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Site {
+pub(super) struct Site {
     resource: String,
     /// Those that are free, and those that the job holds.
     pub(super) slots: u32,
