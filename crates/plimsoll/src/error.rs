@@ -21,11 +21,9 @@ impl Error {
     pub(crate) fn in_job(message: String) -> Self {
         Self(Cause::Job(message))
     }
-}
 
-#[doc(hidden)]
-impl From<plimsoll_engine::Error> for Error {
-    fn from(error: plimsoll_engine::Error) -> Self {
+    /// Not a `From`, which would make the engine's type a part of the interface.
+    pub(crate) fn in_engine(error: plimsoll_engine::Error) -> Self {
         Self(Cause::Engine(error))
     }
 }

@@ -1,5 +1,6 @@
 //! Builds and runs a job from a program.
 
+use std::fmt;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use crate::callback::Callback;
 use crate::job_text::{JobText, printed_as_csv};
 use crate::{Error, Row, StatefulOperator, StatelessOperator, UserError, Value};
 
+pub const MAX_THREADS: usize = 1024;
+
 /// A job that has yet to run. Mistakes in building it are reported by [`Job::run`].
 #[must_use]
 pub struct Job {
@@ -26,9 +29,22 @@ pub struct Job {
     mistake: Option<String>,
 }
 
+/// The SQL is left out, since it may hold secrets.
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("name", &self.text.name).finish_non_exhaustive()
+    }
+}
+
 /// Stops a running job from another thread.
 #[derive(Clone)]
 pub struct Stopper(Control);
+
+impl fmt::Debug for Stopper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stopper").finish_non_exhaustive()
+    }
+}
 
 impl Stopper {
     /// With [`Job::state`] the job checkpoints, and can be resumed. Without, its input is taken to have ended.
@@ -49,8 +65,6 @@ pub struct Summary {
     pub rejected: u64,
     pub late_files: Vec<PathBuf>,
     pub reject_files: Vec<PathBuf>,
-    /// The reason for each change of layout.
-    pub reconfigurations: Vec<String>,
 }
 
 impl Job {
@@ -79,9 +93,15 @@ impl Job {
         self
     }
 
-    /// The most cores to keep busy; all by default. Operators that wait may have more threads than this.
+    /// The most cores to keep busy, from 1 to 1,024; all by default. Operators that wait may have more
+    /// threads than this.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.options.threads = NonZero::new(threads).unwrap_or(NonZero::<usize>::MIN);
+        match NonZero::new(threads).filter(|threads| threads.get() <= MAX_THREADS) {
+            Some(threads) => self.options.threads = threads,
+            None => {
+                self.mistake.get_or_insert(format!("threads must be from 1 to {MAX_THREADS}, not {threads}"));
+            }
+        }
         self
     }
 
@@ -208,7 +228,7 @@ impl Job {
     /// Runs the job until its input ends or it is stopped. Its decisions and warnings go through `tracing`.
     pub fn run(self) -> Result<Summary, Error> {
         let (graph, options) = plan(&self)?;
-        let outcome = plimsoll_engine::run(graph, &options, &self.control)?;
+        let outcome = plimsoll_engine::run(graph, &options, &self.control).map_err(Error::in_engine)?;
         let status = self.control.status();
         Ok(Summary {
             finished: matches!(outcome, Outcome::Finished | Outcome::AlreadyFinished),
@@ -218,12 +238,6 @@ impl Job {
             rejected: status.rejected,
             late_files: status.late_files,
             reject_files: status.reject_files,
-            reconfigurations: status
-                .tuning
-                .reconfigurations
-                .into_iter()
-                .map(|change| change.reason)
-                .collect(),
         })
     }
 }

@@ -32,7 +32,7 @@ pub fn printed_as_csv(fields: &Fields) -> SinkPlan {
 
 impl JobText {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let sql = plimsoll_connectors::files::read_text(path)?;
+        let sql = plimsoll_connectors::files::read_text(path).map_err(Error::in_engine)?;
         Ok(Self {
             sql,
             name: path.display().to_string(),

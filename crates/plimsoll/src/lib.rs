@@ -70,6 +70,6 @@ pub use plimsoll_engine::custom::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::error::pointing_at;
-    pub use crate::job::plan;
+    pub use crate::job::{MAX_THREADS, plan};
     pub use crate::job_text::{JobText, printed_as_csv};
 }

@@ -90,6 +90,14 @@ fn a_panic_or_a_wrong_row_fails_the_job_and_names_the_operator() {
 }
 
 #[test]
+fn a_number_of_threads_that_cannot_be_had_is_refused() {
+    let sandbox = with_keys(0..5);
+    for threads in [0, usize::MAX] {
+        fails_saying(job(&sandbox, "SELECT k FROM t").threads(threads), &["from 1 to 1024"]);
+    }
+}
+
+#[test]
 fn an_error_rejects_only_its_row() {
     let sandbox = with_keys(0..5);
     let summary = job(&sandbox, "SELECT n FROM TABLE(mine((SELECT half(k) AS k FROM t)))")

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use plimsoll::internal::MAX_THREADS;
 use plimsoll_connectors::{parse_duration, parse_share, parse_size};
 use plimsoll_engine::{Options, Tuning};
-
-const MAX_THREADS: usize = 1024;
 
 /// A stream processor that sets its own watermark and its own parallelism.
 #[derive(Parser)]

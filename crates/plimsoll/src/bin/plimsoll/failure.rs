@@ -8,6 +8,7 @@ pub enum Failure {
     /// The command was called wrongly.
     Usage(String),
     Job(plimsoll::Error),
+    Engine(plimsoll_engine::Error),
     Cluster(plimsoll_flink::Error),
 }
 
@@ -19,7 +20,7 @@ impl From<plimsoll::Error> for Failure {
 
 impl From<plimsoll_engine::Error> for Failure {
     fn from(error: plimsoll_engine::Error) -> Self {
-        Self::Job(error.into())
+        Self::Engine(error)
     }
 }
 
@@ -37,6 +38,7 @@ impl Failure {
         match self {
             Self::Usage(message) => message.clone(),
             Self::Job(error) => error.to_string(),
+            Self::Engine(error) => error.to_string(),
             Self::Cluster(error) => error.to_string(),
         }
     }
