@@ -59,11 +59,17 @@ impl Stopper {
 pub struct Summary {
     /// False if the job was stopped first.
     pub finished: bool,
+    /// Records read, rejected ones included.
     pub rows_in: u64,
+    /// Rows written, to all sinks.
     pub rows_out: u64,
+    /// Rows set aside as late.
     pub late: u64,
+    /// Rows set aside as rejected.
     pub rejected: u64,
+    /// Where the late rows are logged.
     pub late_files: Vec<PathBuf>,
+    /// Where the rejected rows are logged.
     pub reject_files: Vec<PathBuf>,
 }
 
@@ -88,6 +94,7 @@ impl Job {
         Self { text, extensions, options, on_row: None, control, mistake: None }
     }
 
+    /// The folder that relative paths in the SQL start from.
     pub fn folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.text.folder = folder.into();
         self
@@ -135,7 +142,7 @@ impl Job {
         self
     }
 
-    /// Pins the layout, as `--layout` does.
+    /// Pins the layout, as `--layout` does. A layout fits one plan, and another release may plan otherwise.
     pub fn layout(mut self, layout: &str) -> Self {
         match layout.parse() {
             Ok(tuning) => self.options.tuning = tuning,
@@ -146,6 +153,8 @@ impl Job {
 
     /// Takes the rows of the job's bare `SELECT`, in order, instead of their being printed. After a crash
     /// it may be given some again. An error fails the job.
+    ///
+    /// A result that comes as a change log has a first column `op`: `+I`, `-U`, `+U` or `-D`.
     pub fn on_row(mut self, on_row: impl FnMut(Row<'_>) -> Result<(), UserError> + Send + 'static) -> Self {
         self.on_row = Some(Callback(Arc::new(Mutex::new(on_row))));
         self
@@ -153,6 +162,7 @@ impl Job {
 
     /// Adds a scalar function, with its types as SQL spells them. It is given NULLs too. An error rejects
     /// the row. It may be called more than once for a row, so its result must depend on its arguments alone.
+    /// It hides a built-in function of the same name.
     pub fn function(
         self,
         name: &str,
@@ -221,6 +231,7 @@ impl Job {
         self
     }
 
+    /// A handle that stops the job while [`Job::run`] has it.
     pub fn stopper(&self) -> Stopper {
         Stopper(self.control.clone())
     }

@@ -35,6 +35,7 @@ pub struct Site {
 pub type AddToGraph = Arc<dyn Fn(&mut crate::Graph, Site, crate::Stream) -> crate::Stream + Send + Sync>;
 
 /// Takes an operator's rows.
+#[derive(Debug)]
 pub struct Output {
     columns: Vec<Vec<Value>>,
     times_ms: Vec<i64>,
@@ -49,15 +50,14 @@ impl Output {
         Self { columns: vec![Vec::new(); width], times_ms: Vec::new(), time_ms: 0, wrong_width: None }
     }
 
-    /// Emits a row, with a value for each of the operator's columns.
+    /// Emits a row, with a value for each of the operator's columns. Any other number of values, or one
+    /// that does not fit its column, fails the job.
     pub fn emit(&mut self, values: impl IntoIterator<Item = Value>) {
         let mut width = 0;
         for value in values {
-            self.columns
-                .get_mut(width)
-                .into_iter()
-                .zip([value])
-                .for_each(|(column, value)| column.push(value));
+            if let Some(column) = self.columns.get_mut(width) {
+                column.push(value);
+            }
             width += 1;
         }
         self.wrong_width = self.wrong_width.or((width != self.columns.len()).then_some(width));

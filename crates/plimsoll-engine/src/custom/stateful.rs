@@ -27,7 +27,9 @@ use crate::state::{Part, Signature};
 /// One key's rows come in their order of arrival; read from a view with `ORDER BY` to have them in order
 /// of time. State and timers are checkpointed, and move between threads with their key.
 pub trait StatefulOperator: Send + Sync + 'static {
-    /// Checkpoints hold it in the postcard format, which has no field names.
+    /// Checkpoints hold it in the postcard format, which has no field names. So a type that serde reads by
+    /// looking at the data cannot be restored: `serde_json::Value`, untagged or internally tagged enums, and
+    /// fields with `flatten` or `skip_serializing_if`.
     type State: Serialize + DeserializeOwned + Send + 'static;
 
     /// Change this when `State` changes, so that an older checkpoint is refused and not misread.
@@ -59,6 +61,7 @@ pub trait StatefulOperator: Send + Sync + 'static {
 }
 
 /// What a stateful operator can do while it handles a row or a timer.
+#[derive(Debug)]
 pub struct Context<'a> {
     output: &'a mut Output,
     watermark_ms: i64,
@@ -78,11 +81,12 @@ impl Context<'_> {
         self.timers.push((time_ms, true));
     }
 
+    /// Takes back the key's timer at `time_ms`, if it has one.
     pub fn delete_timer(&mut self, time_ms: i64) {
         self.timers.push((time_ms, false));
     }
 
-    /// The watermark in force, once there is one.
+    /// The watermark in force, once there is one. At the end of the input it is `i64::MAX`.
     pub fn watermark_ms(&self) -> Option<i64> {
         (self.watermark_ms != NO_WATERMARK).then_some(self.watermark_ms)
     }

@@ -1,5 +1,6 @@
 //! Single values and rows, to and from Arrow.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -16,13 +17,17 @@ use crate::error::Result;
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
+    /// A NULL of any type.
     Null,
+    /// A `BOOLEAN`.
     Boolean(bool),
-    /// Of any width.
+    /// An integer of any width.
     Int(i64),
+    /// A `FLOAT` or a `DOUBLE`.
     Float(f64),
+    /// A `STRING`, or the text of a type that has no variant.
     String(String),
-    /// Milliseconds since 1970.
+    /// Milliseconds since 1970. Any finer digits of a column are dropped.
     Timestamp(i64),
 }
 
@@ -45,14 +50,17 @@ impl Value {
         }
     }
 
+    /// The boolean, or an error if this is anything else.
     pub fn as_bool(&self) -> Result<bool, UserError> {
         if let Self::Boolean(value) = *self { Ok(value) } else { self.unexpected("a boolean") }
     }
 
+    /// The text, or an error if this is anything else.
     pub fn as_str(&self) -> Result<&str, UserError> {
         if let Self::String(value) = self { Ok(value) } else { self.unexpected("a string") }
     }
 
+    /// Milliseconds since 1970, or an error if this is not a timestamp.
     pub fn as_timestamp_ms(&self) -> Result<i64, UserError> {
         if let Self::Timestamp(ms) = *self { Ok(ms) } else { self.unexpected("a timestamp") }
     }
@@ -154,11 +162,17 @@ impl RowBuffer {
 }
 
 /// One row, with the names of its columns.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub struct Row<'a> {
     fields: &'a Fields,
     values: &'a [Value],
     time_ms: Option<i64>,
+}
+
+impl fmt::Debug for Row<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.fields.iter().map(|field| field.name()).zip(self.values)).finish()
+    }
 }
 
 impl<'a> Row<'a> {
