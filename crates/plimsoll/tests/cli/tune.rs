@@ -145,6 +145,21 @@ fn rows_far_ahead_are_kept_from_the_baselines_and_what_they_would_do_is_said() {
 }
 
 #[test]
+fn a_row_that_is_far_ahead_of_its_arrival_is_not_also_among_the_late() {
+    let line = |arrival_ms: i64, event_ms: i64, device: &str| {
+        format!("{},{},{device}\n", START_MS + arrival_ms, START_MS + event_ms)
+    };
+    let timely: String = (0..3000).map(|row| line(100 * row, 100 * row, "a")).collect();
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "in.csv",
+        format!("seen,ts,device\n{timely}{}{}", line(300_000, 0, "b"), line(-86_400_000, 0, "c")),
+    );
+    let report = prose(&sandbox, &format!("in.csv {CLOCKED} --late-rate 1%"));
+    assert!(report.contains("The late rows are from b (1 of its 1)."), "{report}");
+}
+
+#[test]
 fn silences_followed_by_rows_in_order_leave_nothing_late() {
     let sandbox = fleet(|row| row.arrival_ms = row.event_ms.max(row.event_ms / 100_000 * 100_000 + 34_000));
     let found = findings(&sandbox, &format!("in.csv {CLOCKED}"));

@@ -48,13 +48,14 @@ pub struct KeyShare {
 impl Keys {
     pub fn findings(&self, replay: &Replay, marks_ms: &[i64]) -> KeyFindings {
         let (rows, events_ms) = (0..marks_ms.len(), &replay.trace.events_ms);
-        let profiles = self.profiles(replay);
+        let (profiles, is_far_ahead) = (self.profiles(replay), &replay.clocks.is_far_ahead);
+        let late = rows.clone().filter(|&row| !is_far_ahead[row] && events_ms[row] < marks_ms[row]);
         KeyFindings {
             count: self.names.len(),
             compared: profiles.len(),
             wrong_clocks: wrong_clocks(&profiles),
-            most_late: self.largest_among(rows.clone().filter(|&row| events_ms[row] < marks_ms[row])),
-            most_far_ahead: self.largest_among(rows.filter(|&row| replay.clocks.is_far_ahead[row])),
+            most_late: self.largest_among(late),
+            most_far_ahead: self.largest_among(rows.filter(|&row| is_far_ahead[row])),
         }
     }
 
