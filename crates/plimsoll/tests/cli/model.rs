@@ -40,6 +40,14 @@ fn says_what_the_runs_leave_open() {
 }
 
 #[test]
+fn a_poor_fit_is_a_warning_in_a_json_log_too() {
+    let sandbox = Sandbox::new();
+    sandbox.write("runs.csv", "replicas,delay_ms,seconds\n1,0,5\n2,0,50\n4,0,1\n");
+    let said = sandbox.run("model fit runs.csv --log-format json").ok().stderr;
+    assert!(said.lines().any(|line| line.contains("\"WARN\"") && line.contains("misses a run")), "{said}");
+}
+
+#[test]
 fn a_bad_file_is_refused_by_line_and_column() {
     let faults = [
         ("replicas,delay_ms,seconds\r\n1,0,3\r\n\r\n2,0,abc\r\n", "line 4, column `seconds`"),

@@ -26,7 +26,7 @@ pub enum Command {
     Run(RunArgs),
     /// Put CSV, JSON lines or a log in event-time order, byte for byte as they came
     #[command(
-        after_help = "Regular files are sorted exactly, unless --late-rate, --delay or --arrival is given.\n\n\
+        after_help = "Regular files are sorted exactly, unless --late-rate, --delay, --min-wait, --max-wait or --arrival is given.\n\n\
                             Example: tail -f app.jsonl | plimsoll sort --time ts"
     )]
     Sort(SortArgs),

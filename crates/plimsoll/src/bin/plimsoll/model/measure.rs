@@ -81,10 +81,7 @@ pub fn measure(args: &MeasureArgs) -> Result<(), Failure> {
         let (last, middle) = (times.len() - 1, times.len() / 2);
         let seconds = times[middle].midpoint(times[last - middle]);
         if times[last] - times[0] > WIDE_SPREAD * seconds {
-            console::say(&format!(
-                "warning: they took from {:.3} to {:.3} s; is the cluster busy?",
-                times[0], times[last]
-            ));
+            tracing::warn!("they took from {:.3} to {:.3} s; is the cluster busy?", times[0], times[last]);
         }
         let line = format!("{}{replicas},{},{seconds:.6}", std::mem::take(&mut opening), args.delay_ms);
         match file.as_mut().zip(output) {

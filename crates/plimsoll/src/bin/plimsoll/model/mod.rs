@@ -64,10 +64,7 @@ fn fit_runs(path: &Path, text: &str) -> Result<(Fit, Vec<Run>), Failure> {
     }
     let error = largest_error(&fit.model, &runs);
     if error > POOR_FIT {
-        console::say(&format!(
-            "warning: the model misses a run by {:.0}%, so do not rely on it",
-            100.0 * error
-        ));
+        tracing::warn!("the model misses a run by {:.0}%, so do not rely on it", 100.0 * error);
     }
     Ok((fit, runs))
 }
