@@ -25,16 +25,9 @@ fn a_silent_table_does_not_hold_back_a_union_and_is_waited_for_when_it_returns()
     let mut job =
         sandbox.write("job.sql", sql).write("a.csv", "1,a1\n5,a5\n").write("b.csv", "").start("run job.sql");
     assert_eq!([job.line(), job.line(), job.line()], ["k", "a1", "a5"]);
-    let append = |name: &str, text: &str| {
-        std::io::Write::write_all(
-            &mut std::fs::File::options().append(true).open(sandbox.path(name)).unwrap(),
-            text.as_bytes(),
-        )
-        .unwrap();
-    };
-    append("b.csv", "2,late\n7,b7\n");
+    sandbox.append("b.csv", "2,late\n7,b7\n");
     wait_until("the row from behind is logged", || sandbox.path("job.late.jsonl").exists());
-    append("a.csv", "6,a6\n9,a9\n");
+    sandbox.append("a.csv", "6,a6\n9,a9\n");
     assert_eq!([job.line(), job.line(), job.line()], ["a6", "b7", "a9"]);
 }
 

@@ -1,7 +1,7 @@
 //! Followed files: growth, rotation, resumes and silence.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::fs;
+use std::io::Read;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -34,10 +34,6 @@ fn counts(options: &str) -> String {
 
 fn lines(rows: Range<u64>) -> String {
     rows.map(|n| format!("{n}\n")).collect()
-}
-
-fn append(sandbox: &Sandbox, name: &str, text: &str) {
-    File::options().append(true).open(sandbox.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,10 +89,10 @@ fn a_half_written_line_waits() {
     let sandbox = echo("a.csv");
     let mut job = sandbox.write("a.csv", "n\n11\n1").start(RESUMABLE);
     expect(&mut job, 11..12);
-    append(&sandbox, "a.csv", "2\n1");
+    sandbox.append("a.csv", "2\n1");
     expect(&mut job, 12..13);
     stop(job);
-    append(&sandbox, "a.csv", "3\n");
+    sandbox.append("a.csv", "3\n");
     assert_eq!(run_for(&sandbox, 13..14).counts(), [3, 3, 0, 0]);
 }
 
@@ -107,14 +103,14 @@ fn rotation_under_a_running_job_loses_and_repeats_nothing() {
         let mut job = sandbox.write("in/a.csv", "n\n0\n").start("run job.sql");
         expect(&mut job, 0..1);
         for round in 0..12 {
-            append(&sandbox, "in/a.csv", &lines(round * 100 + 1..round * 100 + 101));
+            sandbox.append("in/a.csv", &lines(round * 100 + 1..round * 100 + 101));
             rotate(&sandbox, how);
             // The job is sometimes up to date, and sometimes two rotations behind.
             if round % 3 == 2 {
                 expect(&mut job, round * 100 - 199..round * 100 + 101);
             }
         }
-        append(&sandbox, "in/a.csv", "1201\n");
+        sandbox.append("in/a.csv", "1201\n");
         expect(&mut job, 1201..1202);
         assert_eq!(stop(job).counts(), [1202, 1202, 0, 0], "{path} {how:?}");
     }
@@ -126,16 +122,16 @@ fn rotations_while_the_job_is_down_lose_and_repeat_nothing() {
         let sandbox = echo(path);
         run_for(sandbox.write("in/a.csv", "n\n0\n1\n"), 0..2);
         for first in [2, 12, 22] {
-            append(&sandbox, "in/a.csv", &lines(first..first + 10));
+            sandbox.append("in/a.csv", &lines(first..first + 10));
             rotate(&sandbox, how);
         }
         // This run stops at a file that holds only a header, which fits every other file too.
         run_for(&sandbox, 2..32);
         for first in [32, 42] {
-            append(&sandbox, "in/a.csv", &lines(first..first + 10));
+            sandbox.append("in/a.csv", &lines(first..first + 10));
             rotate(&sandbox, how);
         }
-        append(&sandbox, "in/a.csv", "52\n");
+        sandbox.append("in/a.csv", "52\n");
         let last = run_for(&sandbox, 32..53);
         assert_eq!(last.counts(), [53, 53, 0, 0], "{path} {how:?}");
         assert!(!last.stderr.contains("warning"), "{}", last.stderr);
@@ -147,11 +143,11 @@ fn a_copy_comes_before_the_original_that_was_renamed_later() {
     let sandbox = echo("in/a.csv");
     sandbox.write("in/a.csv", "n\n0\n");
     run_for(&sandbox, 0..1);
-    append(&sandbox, "in/a.csv", "1\n");
+    sandbox.append("in/a.csv", "1\n");
     rotate(&sandbox, Rotation::Rename);
     run_for(&sandbox, 1..2);
     for (row, how) in [("2\n", Rotation::CopyTruncate), ("3\n", Rotation::Rename)] {
-        append(&sandbox, "in/a.csv", row);
+        sandbox.append("in/a.csv", row);
         rotate(&sandbox, how);
     }
     run_for(&sandbox, 2..4);
@@ -175,10 +171,10 @@ fn a_writer_may_go_on_in_the_renamed_file() {
     let mut job = sandbox.write("in/a.csv", "n\n0\n").start("run job.sql");
     expect(&mut job, 0..1);
     fs::rename(sandbox.path("in/a.csv"), sandbox.path("moved")).unwrap();
-    append(sandbox.write("in/a.csv", ""), "moved", "1\n");
+    sandbox.write("in/a.csv", "").append("moved", "1\n");
     expect(&mut job, 1..2);
-    append(&sandbox, "moved", "2");
-    append(&sandbox, "in/a.csv", "3\n");
+    sandbox.append("moved", "2");
+    sandbox.append("in/a.csv", "3\n");
     expect(&mut job, 2..4);
     stop(job);
 }
@@ -192,7 +188,7 @@ fn a_copy_is_not_read_again_while_its_original_awaits_truncation() {
     // Once this file has been read, a scan has seen the copy.
     sandbox.write("in/b.csv", "n\n1\n");
     expect(&mut job, 1..2);
-    append(&sandbox, "in/a.csv", "2\n");
+    sandbox.append("in/a.csv", "2\n");
     expect(&mut job, 2..3);
     sandbox.write("in/a.csv", "n\n3\n");
     expect(&mut job, 3..4);
@@ -213,13 +209,13 @@ fn a_deleted_file_ends_its_partition_once_read() {
     sandbox.write("job.sql", counts(", 'scan.watermark.idle-timeout' = '0'"));
     let mut job = sandbox.write("in/a.csv", "1\n11\n").write("in/b.csv", "2\n31\n").start(RESUMABLE);
     assert_eq!([job.line(), job.line()], ["n", "2"]);
-    append(&sandbox, "in/a.csv", "12\n13");
+    sandbox.append("in/a.csv", "12\n13");
     fs::remove_file(sandbox.path("in/a.csv")).unwrap();
     assert_eq!(job.line(), "3");
     stop(job);
 
     let mut job = sandbox.write("in/a.csv", "32\n41\n").start(RESUMABLE);
-    append(&sandbox, "in/b.csv", "42\n");
+    sandbox.append("in/b.csv", "42\n");
     assert_eq!(job.line(), "n");
     assert_eq!(job.line(), "2");
     assert!(!stop(job).stderr.contains("warning"));
@@ -237,7 +233,7 @@ fn a_file_that_the_checkpoint_needs_and_that_is_gone_is_named() {
 
     let mut job = sandbox.write("job.sql", job(", 'source.ignore-missing-files' = 'true'")).start(RESUMABLE);
     job.wait_until_it_says("going on without it");
-    append(&sandbox, "in/a.csv", "4\n5\n");
+    sandbox.append("in/a.csv", "4\n5\n");
     expect(&mut job, 4..6);
 }
 
@@ -251,9 +247,9 @@ fn kills_between_rotations_leave_the_output_of_an_unbroken_run() {
     for round in 0..8 {
         let (_killed_on_drop, first) = (sandbox.start(RESUMABLE), round * 1000 + 1);
         wait_until("it has caught up", || sandbox.published("out").lines().count() as u64 >= first);
-        append(&sandbox, "in/a.csv", &lines(first..first + 500));
+        sandbox.append("in/a.csv", &lines(first..first + 500));
         rotate(&sandbox, if round % 3 == 0 { Rotation::Rename } else { Rotation::CopyTruncate });
-        append(&sandbox, "in/a.csv", &lines(first + 500..first + 1000));
+        sandbox.append("in/a.csv", &lines(first + 500..first + 1000));
         std::thread::sleep(Duration::from_millis(round * 20));
     }
     let _job = sandbox.start(RESUMABLE);
@@ -310,6 +306,6 @@ fn time_runs_on_in_silence_only_when_asked_to() {
 
     let mut job = sandbox.write("job.sql", counts(idle)).start("run job.sql");
     std::thread::sleep(Duration::from_millis(1500));
-    append(&sandbox, "in/a.csv", "9\n10\n");
+    sandbox.append("in/a.csv", "9\n10\n");
     assert_eq!([job.line(), job.line()], ["n", "3"]);
 }

@@ -54,6 +54,11 @@ impl Sandbox {
         self
     }
 
+    pub fn append(&self, name: &str, text: &str) {
+        let mut file = std::fs::File::options().append(true).open(self.path(name)).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
     }

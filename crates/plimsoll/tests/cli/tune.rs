@@ -245,7 +245,7 @@ fn the_page_is_never_written_over_the_input() {
         let refused =
             sandbox.spawn(command.stdin(std::fs::File::open(sandbox.path("in.csv")).unwrap())).finish();
         assert!(
-            refused.code == Some(2) && refused.stderr.contains("over the input"),
+            refused.code == Some(2) && refused.stderr.contains("--html is the input"),
             "{args}: {}",
             refused.stderr
         );

@@ -1,6 +1,5 @@
 //! The server of `--ui`. The page itself is loaded in the `e2e` tests.
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
@@ -9,10 +8,6 @@ use serde_json::{Value, json};
 
 use crate::harness::{Sandbox, Served, wait_until};
 use crate::logs::following_events;
-
-fn append(sandbox: &Sandbox, name: &str, text: &str) {
-    File::options().append(true).open(sandbox.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
-}
 
 #[test]
 fn a_sort_serves_the_counts_of_its_summary() {
@@ -54,7 +49,7 @@ fn a_silent_partition_is_named_and_fails_the_health_only_while_rows_wait_behind_
     });
     assert_eq!(silent["stalls"], json!([]));
 
-    append(&sandbox, "in/busy.csv", "5000\n6000\n");
+    sandbox.append("in/busy.csv", "5000\n6000\n");
     let status = served.status_once(|status| status["stalls"] != json!([]));
     let table = &status["tables"][0];
     assert!(table["held_back_by"].as_str().unwrap().contains("quiet.csv"), "{table}");
@@ -64,7 +59,7 @@ fn a_silent_partition_is_named_and_fails_the_health_only_while_rows_wait_behind_
     assert!(code == 503 && text.starts_with("events: the watermark has not moved"), "{code} {text}");
     assert_eq!(served.metric("plimsoll_healthy"), 0.0);
 
-    append(&sandbox, "in/quiet.csv", "6000\n");
+    sandbox.append("in/quiet.csv", "6000\n");
     wait_until("it is well again", || served.get("healthz").0 == 200);
     running.signal(Signal::TERM);
     running.wait().ok();

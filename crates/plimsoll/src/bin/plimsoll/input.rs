@@ -15,6 +15,11 @@ use plimsoll_engine::{Error, Zone};
 
 use crate::failure::Failure;
 
+/// The columns of a record that is read verbatim, after its bytes.
+pub const TIME: usize = 1;
+pub const TIME_FRACTION: usize = 2;
+pub const ARRIVAL: usize = 3;
+
 /// Flags that a table's options of the same names stand for.
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]

@@ -15,14 +15,10 @@ use plimsoll_time::PolicySpec;
 
 use crate::args::SortArgs;
 use crate::failure::Failure;
-use crate::input::{locations_of, refuse_writing_over};
+use crate::input::{ARRIVAL, TIME, TIME_FRACTION, locations_of, refuse_writing_over};
 use crate::session;
 
 const DEFAULT_LATE_RATE: f64 = 0.001;
-/// The columns of a record that is read verbatim, after its bytes.
-const TIME: usize = 1;
-const TIME_FRACTION: usize = 2;
-const ARRIVAL: usize = 3;
 
 pub fn sort(args: SortArgs) -> Result<(), Failure> {
     let policy = policy_of(&args)?;

@@ -6,7 +6,6 @@ mod runs;
 
 use std::path::Path;
 
-use plimsoll_connectors::StdoutSink;
 use plimsoll_connectors::files::read_text;
 use plimsoll_engine::Error;
 use plimsoll_tuning::performance::{self, Fit, Model, Run, Undetermined};
@@ -30,10 +29,7 @@ pub fn model(command: ModelCommand) -> Result<(), Failure> {
 }
 
 fn print(text: &str) -> Result<(), Failure> {
-    match StdoutSink::write(format!("{text}\n").as_bytes()) {
-        Err(Error::OutputClosed) => Ok(()),
-        written => Ok(written?),
-    }
+    console::print(&format!("{text}\n"))
 }
 
 fn in_file(path: &Path, cause: impl std::fmt::Display) -> Failure {

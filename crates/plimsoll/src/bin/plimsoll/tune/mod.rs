@@ -10,7 +10,7 @@ mod text;
 mod trace;
 mod wording;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -22,7 +22,7 @@ use self::trace::Trace;
 use self::wording::Account;
 use crate::console;
 use crate::failure::Failure;
-use crate::input::InputArgs;
+use crate::input::{InputArgs, refuse_writing_over};
 
 #[derive(Args)]
 pub struct TuneArgs {
@@ -50,7 +50,8 @@ pub struct TuneArgs {
 
 pub fn tune(args: &TuneArgs) -> Result<(), Failure> {
     let input = trace::locate(&args.file)?;
-    args.html.iter().try_for_each(|html| page::refuse_over_input(html, &input.path))?;
+    let read = if input.path == Path::new("-") { Path::new("/dev/stdin") } else { input.path.as_path() };
+    args.html.iter().try_for_each(|html| refuse_writing_over(html, "--html", [read]))?;
     let trace = Trace::read(input, args)?;
     let replay = Replay::new(&trace, args.late_rate);
     let findings = Findings::new(&replay, args);

@@ -1,6 +1,5 @@
 //! The report as one page that needs no other file.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use plimsoll_engine::IoContext;
@@ -22,19 +21,6 @@ const MOST_LATE_SHOWN: usize = 3000;
 const LATE_RATES: [f64; 4] = [0.05, 0.01, 0.001, 0.0001];
 /// Each fixed delay on the curve leaves this much of what the one before left late.
 const CURVE_STEP: f64 = 0.6;
-
-/// The page is written after the input has been read, and would replace it.
-pub fn refuse_over_input(page: &Path, input: &Path) -> Result<(), Failure> {
-    let input = if input == Path::new("-") { Path::new("/dev/stdin") } else { input };
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    match identity(page) {
-        Some(file) if identity(input) == Some(file) => {
-            Err(Failure::Usage(format!("--html {} would write over the input", page.display())))
-        }
-        _ => Ok(()),
-    }
-}
 
 pub fn write(path: &Path, replay: &Replay, findings: &Findings) -> Result<(), Failure> {
     let data = json!({

@@ -16,15 +16,13 @@ use serde_json::Value;
 use super::TuneArgs;
 use crate::console;
 use crate::failure::Failure;
+use crate::input::{ARRIVAL, TIME};
 
 /// As the policies take it.
 pub const UNKNOWN_ARRIVAL: i64 = i64::MIN;
 
 const CHUNK_BYTES: usize = 1 << 20;
 const PIPE_POLL: Duration = Duration::from_millis(1);
-/// The columns of a record that is read verbatim, after its bytes.
-const TIME: usize = 1;
-const ARRIVAL: usize = 3;
 
 /// At least one row, in the order of the file.
 #[derive(Default)]
