@@ -65,7 +65,7 @@ pub struct RunArgs {
     #[command(flatten)]
     pub common: CommonArgs,
     #[command(flatten)]
-    pub flink: crate::run_there::FlinkArgs,
+    pub flink: crate::run_on_flink::FlinkArgs,
     #[command(flatten)]
     pub spelling: crate::input::SpellingArgs,
 }

@@ -13,7 +13,7 @@ mod input;
 mod model;
 mod place;
 mod run;
-mod run_there;
+mod run_on_flink;
 mod session;
 mod shell_help;
 mod sort;
@@ -36,7 +36,7 @@ fn main() -> ExitCode {
     }
     console::start_logging(log_format);
     let result = match command {
-        Command::Run(args) if args.flink.connection.flink.is_some() => run_there::run(&args),
+        Command::Run(args) if args.flink.connection.flink.is_some() => run_on_flink::run(&args),
         Command::Run(args) => run::run(args),
         Command::Explain(args) => explain::explain(args),
         Command::Infer(args) => infer::infer(&args),

@@ -79,9 +79,6 @@ pub fn run(
 
     let (status, elapsed) = (control.status(), started.elapsed());
     summary::lines(&status, &outcome, elapsed).iter().for_each(|line| console::say(line));
-    let written = common.summary.iter().try_for_each(|path| {
-        std::fs::write(path, format!("{:#}\n", summary::json(&status, &outcome, elapsed)))
-            .doing("write the summary to", path)
-    });
+    let written = summary::write(common.summary.as_deref(), &summary::json(&status, &outcome, elapsed));
     Ok(outcome.map(drop).and(written)?)
 }

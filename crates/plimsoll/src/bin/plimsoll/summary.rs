@@ -1,12 +1,16 @@
 //! The closing summary, in sentences and as JSON.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use plimsoll_engine::{Outcome, Reconfiguration, Result, Status, TableStatus, format_time};
+use plimsoll_engine::{IoContext, Outcome, Reconfiguration, Result, Status, TableStatus, format_time};
 use plimsoll_time::{Burst, PolicySpec, Report};
 use serde_json::{Value, json};
+
+pub const ALREADY_FINISHED: &str =
+    "This job has already finished, so there is nothing to do. Use a new state folder to run it again.";
+pub const INTERRUPTED: &str = "Stopped before the end of the input, so the last results may be partial.";
 
 const BURSTS_SHOWN: usize = 3;
 
@@ -52,7 +56,7 @@ fn percent(share: f64) -> String {
     format!("{}%", format!("{:.4}", share * 100.0).trim_end_matches('0').trim_end_matches('.'))
 }
 
-pub fn names(files: &[PathBuf]) -> String {
+fn names(files: &[PathBuf]) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     files
         .iter()
@@ -61,26 +65,41 @@ pub fn names(files: &[PathBuf]) -> String {
         .join(", ")
 }
 
+pub fn paths(files: &[PathBuf]) -> Vec<String> {
+    files.iter().map(|file| file.display().to_string()).collect()
+}
+
+/// Of the rows in, out, late and rejected.
+pub fn counts_line(counts: [u64; 4], elapsed: Duration) -> String {
+    let ([rows_in, rows_out, late, rejected], seconds) = (counts.map(HumanCount), elapsed.as_secs_f64());
+    format!("{rows_in} rows in, {rows_out} out, {late} late, {rejected} rejected, in {seconds:.2} s")
+}
+
+pub fn log_lines(late: &[PathBuf], rejected: &[PathBuf]) -> Vec<String> {
+    let logs = [("Late", late), ("Rejected", rejected)].into_iter().filter(|(_, files)| !files.is_empty());
+    logs.map(|(kind, files)| format!("{kind} rows are in {}", names(files))).collect()
+}
+
+/// To the file of `--summary`, if there is one.
+pub fn write(path: Option<&Path>, summary: &Value) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    std::fs::write(path, format!("{summary:#}\n")).doing("write the summary to", path)
+}
+
 pub fn lines(status: &Status, outcome: &Result<Outcome>, elapsed: Duration) -> Vec<String> {
     let mut lines = Vec::new();
     match outcome {
-        Ok(Outcome::AlreadyFinished) => return vec!["This job has already finished, so there is nothing to do. Use a new state folder to run it again.".into()],
+        Ok(Outcome::AlreadyFinished) => return vec![ALREADY_FINISHED.into()],
         Ok(Outcome::OutputClosed) | Err(_) => {}
         Ok(_) => {
-            let [rows_in, rows_out, late, rejected] = [status.rows_in, status.rows_out, status.late, status.rejected].map(HumanCount);
-            lines.push(format!("{rows_in} rows in, {rows_out} out, {late} late, {rejected} rejected, in {:.2} s", elapsed.as_secs_f64()));
+            lines.push(counts_line([status.rows_in, status.rows_out, status.late, status.rejected], elapsed));
             status.tables.iter().for_each(|table| table_lines(table, &mut lines));
         }
     }
-    let logs = [("Late", &status.late_files), ("Rejected", &status.reject_files)]
-        .into_iter()
-        .filter(|(_, files)| !files.is_empty());
-    lines.extend(logs.map(|(kind, files)| format!("{kind} rows are in {}", names(files))));
+    lines.extend(log_lines(&status.late_files, &status.reject_files));
     lines.extend(match outcome {
         Ok(Outcome::Paused) => Some("Stopped at a checkpoint. The same command resumes the job.".into()),
-        Ok(Outcome::Interrupted) => {
-            Some("Stopped before the end of the input, so the last results may be partial.".into())
-        }
+        Ok(Outcome::Interrupted) => Some(INTERRUPTED.into()),
         _ => None,
     });
     lines
@@ -115,7 +134,6 @@ fn table_lines(table: &TableStatus, lines: &mut Vec<String>) {
 }
 
 pub fn json(status: &Status, outcome: &Result<Outcome>, elapsed: Duration) -> Value {
-    let paths = |files: &[PathBuf]| files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>();
     json!({
         "outcome": match outcome {
             Ok(Outcome::Finished) => "finished",

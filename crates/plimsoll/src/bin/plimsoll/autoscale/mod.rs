@@ -27,7 +27,7 @@ pub fn autoscale(args: AutoscaleArgs) -> Result<(), Failure> {
         is_dry_run: args.dry_run,
         tell: Box::new(move |report| tell(report, as_json)),
         show: None,
-        translate: Box::new(crate::run_there::translate_again),
+        translate: Box::new(crate::run_on_flink::translate_again),
     };
     let Some(job) = args.job.as_deref().filter(|_| !args.release) else {
         return Ok(autoscale::release(&rest, options)?);
