@@ -60,7 +60,7 @@ pub fn notices() -> Result<String> {
     let mut holders = BTreeMap::<String, BTreeSet<&str>>::new();
     for linked in &crates {
         notices += &format!("  {}: {}\n", linked.name, linked.licence);
-        for text in notices_under(&linked.folder, NOTICE_DEPTH)? {
+        for text in notices_of(&linked.folder)? {
             holders.entry(text).or_default().insert(&linked.name);
         }
     }
@@ -68,6 +68,15 @@ pub fn notices() -> Result<String> {
         notices += &format!("\n{}\n{}\n\n{text}\n", "=".repeat(80), Vec::from_iter(names).join(", "));
     }
     Ok(notices)
+}
+
+/// `COPYING` counts only where it is alone. Beside another licence, it is the one that was not chosen.
+fn notices_of(folder: &Path) -> Result<Vec<String>> {
+    let (mut texts, copying) = (notices_under(folder, NOTICE_DEPTH)?, folder.join("COPYING"));
+    if texts.is_empty() && copying.is_file() {
+        texts.push(fs::read_to_string(copying)?.trim_end().into());
+    }
+    Ok(texts)
 }
 
 fn notices_under(folder: &Path, depth: usize) -> Result<Vec<String>> {
@@ -120,7 +129,16 @@ fn items(list: &Value) -> &[Value] {
 
 #[cfg(test)]
 mod tests {
-    use super::is_allowed;
+    use super::*;
+
+    #[test]
+    fn a_file_called_copying_is_the_notice_of_a_crate_with_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["COPYING", "LICENSE"] {
+            fs::write(folder.path().join(name), name).unwrap();
+            assert_eq!(notices_of(folder.path()).unwrap(), [name]);
+        }
+    }
 
     #[test]
     fn a_choice_needs_one_allowed_licence_and_a_conjunction_needs_all() {
