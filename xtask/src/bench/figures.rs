@@ -14,6 +14,13 @@ pub fn less_start_up(seconds: f64, start_up: f64) -> Result<f64> {
     Ok(seconds - start_up)
 }
 
+/// A late row is accounted for, so without this a job could pass by doing no work. The jobs ask for 0.1% of
+/// their rows to be late; the bound is ten times that, and some more while the watermark learns.
+pub fn ensure_few_late(late: u64, rows: u64) -> Result<()> {
+    ensure!(late <= rows / 100 + 100, "{late} of the {rows} rows were late");
+    Ok(())
+}
+
 pub fn median_seconds(samples: &[Sample]) -> f64 {
     median(samples.iter().map(|sample| sample.seconds).collect())
 }
@@ -74,6 +81,12 @@ mod tests {
     fn the_bounds_of_a_median_are_those_of_the_binomial_tables() {
         let ranks = |count: u32| median_bounds((1..=count).rev().map(f64::from).collect());
         assert_eq!([7, 21, 100].map(ranks), [[1.0, 7.0], [6.0, 16.0], [40.0, 61.0]]);
+    }
+
+    #[test]
+    fn a_job_cannot_pass_by_calling_its_rows_late() {
+        assert!(ensure_few_late(2_000, 1_000_000).is_ok());
+        assert!(ensure_few_late(20_000, 1_000_000).is_err());
     }
 
     #[test]

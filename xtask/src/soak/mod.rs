@@ -18,7 +18,7 @@ use self::audit::Ledger;
 use self::job::Job;
 use self::load::{Load, Row};
 use self::memory::Memory;
-use crate::bench::figures::print_table;
+use crate::bench::figures::{ensure_few_late, print_table};
 use crate::bench::outputs::summary_count;
 use crate::kafka::Topics;
 use crate::workspace;
@@ -107,6 +107,7 @@ fn judge(options: &Options, job: &Job, Record { written, memory, kills }: Record
     print_table(["output", "rows in it", "late", "rejected", "written"], &table);
     let rejected = summary_count(job.folder, "/rejected")?;
     ensure!(rejected == sort.rejected, "the summary counts {rejected} rejected rows");
+    ensure_few_late(window.late, rows as u64)?;
     println!("\nEvery row is accounted for, once.");
     flatness
 }
