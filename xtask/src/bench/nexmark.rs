@@ -9,11 +9,13 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use testbed::nexmark::{self, Digest, Input};
 
-use super::contestant::{Contestant, Stdout};
+use super::CORES;
+use super::contestant::{Contestant, Stdout, reclaim_free_memory};
 use super::figures::{less_start_up, median_seconds, peak_mb, print_table};
 use super::scoreboard::{self, Figure, Findings};
 use crate::nexmark::{Flink, USUAL};
 
+/// Of the queries that run, this leaves out q4, q9 and q19.
 const TIMED: [u32; 18] = [0, 1, 2, 3, 5, 7, 8, 10, 11, 13, 14, 15, 16, 17, 18, 20, 21, 22];
 const LEAST_MEAN_RATIO: f64 = 5.0;
 const LEAST_RATIO: f64 = 2.0;
@@ -87,7 +89,7 @@ impl Track<'_> {
         let (_, path) = tempfile::Builder::new().suffix(".sql").tempfile_in(&self.scratch)?.keep()?;
         fs::write(&path, job)?;
         let mut command = Command::new(self.binary);
-        command.arg("run").arg(path);
+        command.arg("run").arg(path).args(["--threads", &CORES.to_string()]);
         Contestant::new(&format!("q{query} on plimsoll"), command, stdout, &self.scratch)
     }
 
@@ -114,6 +116,7 @@ impl Track<'_> {
         for turn in 0..turns.max(heats.len()) {
             let index = if turn < heats.len() { turn } else { 0 };
             let Heat { tuning, ours, flink_seconds } = &mut heats[index];
+            reclaim_free_memory();
             let seconds = flink.run(&[tuning.for_both, tuning.for_flink, &job].concat(), input)?;
             let seconds = less_start_up(seconds, start_up)?;
             eprintln!("q{query} on Flink, {}: {seconds:.2} s, and {start_up:.2} s to start", tuning.name);
