@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use self::instance::{Matrix, Shape};
@@ -84,7 +84,7 @@ pub fn run(options: &Options, binary: &Path, folder: &Path) -> Result<()> {
                 let (seconds, answer) =
                     (started.elapsed().as_secs_f64(), serde_json::from_str::<Value>(&printed)?);
                 problem["ranges"] = answer["ranges"].clone();
-                let objective = answer["objective"].as_f64().unwrap_or(f64::NAN);
+                let objective = answer["objective"].as_f64().context("the placement has no objective")?;
                 Ok(Attempt { objective, seconds, is_proven: answer["proven_best"] == true })
             });
             let attempts = attempts.collect::<Result<Vec<_>>>()?;
