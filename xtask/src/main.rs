@@ -38,7 +38,7 @@ enum Task {
     Nexmark(nexmark::Task),
     /// Record the answers of DuckDB or of Flink, to which the tests hold plimsoll
     Oracle(oracle::Options),
-    /// Start or stop Kafka, Mosquitto and Flink, which the end-to-end tests need
+    /// Start or stop Kafka, Mosquitto, PostgreSQL and Flink, which the end-to-end tests need
     Services(services::Options),
     /// Run a job from Kafka through kills and shifting load, and check its memory and every row
     Soak(soak::Options),
@@ -61,6 +61,11 @@ fn main() -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn several_services_can_be_named() {
+        assert!(Task::try_parse_from(["xtask", "services", "start", "kafka", "flink"]).is_ok());
+    }
 
     #[test]
     fn the_manual_gives_only_commands_that_parse() {

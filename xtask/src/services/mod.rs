@@ -32,7 +32,7 @@ pub struct Options {
     #[arg(default_value = "start")]
     action: Action,
     /// All, if none is named
-    service: Option<Service>,
+    services: Vec<Service>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -78,14 +78,15 @@ fn folder() -> PathBuf {
 
 /// Returns the address of the broker's open listener.
 pub fn start_kafka() -> Result<String> {
-    run(&Options { action: Action::Start, service: Some(Service::Kafka) })?;
+    run(&Options { action: Action::Start, services: vec![Service::Kafka] })?;
     let listing: Value = serde_json::from_slice(&fs::read(folder().join(LISTING))?)?;
     Ok(format!("127.0.0.1:{}", listing["kafka"]["port"]))
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let folder = folder();
-    let services = options.service.map_or(Service::value_variants().to_vec(), |service| vec![service]);
+    let services =
+        if options.services.is_empty() { Service::value_variants() } else { &options.services[..] };
     let daemons = |service: &Service| match service {
         Service::Kafka => vec![Daemon::new("kafka", &folder)],
         Service::Mosquitto => vec![Daemon::new("mosquitto", &folder)],
