@@ -15,8 +15,7 @@ const CLUSTER_ID: &str = "cGxpbXNvbGwtdGVzdHMhIQ";
 
 pub fn start(site: &Site, daemon: &Daemon) -> Result<()> {
     debian::require(&[("java", "default-jre-headless"), ("mvn", "maven"), ("kcat", "kcat")])?;
-    let installed = installation();
-    let jars = installed.join("jars");
+    let (installed, jars) = (installation(), jars());
     fs::create_dir_all(&installed)?;
     let lock = fs::File::create(installed.join("lock"))?;
     lock.lock()?;
@@ -39,6 +38,11 @@ fn installation() -> PathBuf {
     testbed::downloads().join(format!("kafka-{VERSION}"))
 }
 
+/// The folder of the broker's and the clients' classes.
+pub fn jars() -> PathBuf {
+    installation().join("jars")
+}
+
 /// A small machine that starts quickly, with Kafka's classes.
 pub fn java(log_level: &str) -> Command {
     let mut java = Command::new("java");
@@ -46,7 +50,7 @@ pub fn java(log_level: &str) -> Command {
         .arg("-Dorg.slf4j.simpleLogger.showDateTime=true")
         .arg(format!("-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"))
         .arg("-cp")
-        .arg(installation().join("jars/*"));
+        .arg(jars().join("*"));
     java
 }
 

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use self::certificates::Certificates;
 use self::daemon::Daemon;
-pub use self::kafka::java as kafka_java;
+pub use self::kafka::{jars as kafka_jars, java as kafka_java};
 use crate::workspace;
 
 const LISTING: &str = "services.json";

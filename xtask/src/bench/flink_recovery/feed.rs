@@ -12,7 +12,6 @@ use anyhow::{Context, Result, ensure};
 use chrono::Utc;
 
 use super::job::java;
-use crate::bench::outputs::files_named;
 use crate::fleet::{Fleet, PARTITIONS, Shape};
 use crate::services;
 
@@ -45,8 +44,7 @@ pub struct Feed {
 impl Feed {
     /// Returns once the topic exists.
     pub fn open(broker: &Broker, jar: &Path) -> Result<Self> {
-        let kafka = files_named(&testbed::downloads(), "kafka-")?.pop().context("Kafka is not installed")?;
-        let mut producer = java(&kafka.join("jars"), jar)?
+        let mut producer = java(&services::kafka_jars(), jar)?
             .args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "plimsoll.bench.Feed"])
             .args([&broker.address, &broker.topic, &PARTITIONS.to_string()])
             .stdin(Stdio::piped())

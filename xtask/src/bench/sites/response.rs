@@ -2,15 +2,14 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{Bed, SITES};
 use crate::bench::figures::{print_table, quantile};
-use crate::bench::outputs::files_named;
-use crate::{process, workspace};
+use crate::{process, services, workspace};
 
 /// From the centre, for each site.
 const DELAYS_MS: [u64; 3] = [0, 100, 300];
@@ -61,11 +60,8 @@ struct Stopwatch {
 
 impl Stopwatch {
     fn start(broker: &str) -> Result<Self> {
-        let kafka = files_named(&testbed::downloads(), "kafka-")?.pop().context("Kafka is not installed")?;
-        let mut process = Command::new("java")
-            .args(["-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])
-            .args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp"])
-            .args([kafka.join("jars/*"), workspace::root().join("xtask/src/bench/sites/Stopwatch.java")])
+        let mut process = services::kafka_java("error")
+            .arg(workspace::root().join("xtask/src/bench/sites/Stopwatch.java"))
             .arg(broker)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
