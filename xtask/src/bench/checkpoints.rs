@@ -1,9 +1,8 @@
 //! The checkpoint benchmark: what a checkpoint every second costs a keyed window job, from file to file.
 
-use std::fs::{self, File};
-use std::io;
 use std::path::Path;
 use std::process::Command;
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
@@ -76,8 +75,6 @@ impl Work {
     /// The share of throughput that checkpoints cost, and the row of the table.
     fn race(&self, rounds: u32, binary: &Path, cache: &Path) -> Result<(f64, [String; 8])> {
         let input = self.trace.file_in(cache)?;
-        // The first contestant must not be the one who pays for filling the page cache.
-        io::copy(&mut File::open(&input)?, &mut io::sink())?;
         let scratch = tempfile::tempdir_in(cache)?;
         let contestant = |keeps_state| self.contestant(binary, &input, scratch.path(), keeps_state);
         let (mut plain, mut durable) = (contestant(false)?, contestant(true)?);

@@ -1,7 +1,6 @@
 //! The benchmark of `--ui`: what a keyed window job loses while its page, metrics and health are asked for.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -35,7 +34,6 @@ pub struct Options {
 pub fn run(options: &Options, shared: &super::Options, binary: &Path, cache: &Path) -> Result<()> {
     let trace = Trace::new(shared.rows).lengthened(options.lengthen);
     let input = trace.file_in(cache)?;
-    io::copy(&mut File::open(&input)?, &mut io::sink())?;
     let (mut samples, mut answers) = ([Vec::new(), Vec::new()], Vec::new());
     for pair in 0..options.pairs {
         // Each goes first in turn, so that a drift in the machine's speed favours neither.

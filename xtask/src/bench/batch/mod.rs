@@ -10,8 +10,6 @@ pub mod ten_rows;
 pub mod watermarks;
 
 use std::fmt;
-use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -54,8 +52,6 @@ impl<'a> Heat<'a> {
     /// The trace's file is kept in `traces`.
     fn new(work: Work, trace: Trace, traces: &Path, binary: &'a Path, scratch: &'a Path) -> Result<Self> {
         let input = trace.file_in(traces)?;
-        // The first contestant must not be the one who pays for filling the page cache.
-        io::copy(&mut File::open(&input)?, &mut io::sink())?;
         Ok(Self { work, trace, input, binary, scratch })
     }
 

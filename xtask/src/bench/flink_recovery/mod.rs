@@ -21,6 +21,7 @@ pub(super) use self::feed::Broker;
 use self::feed::Feed;
 use self::job::Job;
 use crate::fleet::Shape;
+use crate::workspace;
 
 const LATE_RATE: f64 = 0.001;
 const SLOTS: &[(&str, &str)] = &[("taskmanager.numberOfTaskSlots", "2")];
@@ -55,11 +56,7 @@ struct Life {
 
 pub fn run(options: &Options, cache: &Path) -> Result<()> {
     // A failed run leaves its files, to be looked into.
-    let scratch = cache.join("flink-recovery");
-    if scratch.exists() {
-        fs::remove_dir_all(&scratch)?;
-    }
-    fs::create_dir_all(&scratch)?;
+    let scratch = workspace::fresh_folder(cache.join("flink-recovery"))?;
     let jar = job::build(&scratch)?;
     let broker = Broker::start()?;
     let mut cluster = Cluster::start(&[])?;

@@ -21,6 +21,7 @@ use self::verdict::Outcome;
 use super::outputs::summary_count;
 use super::running::Running;
 use crate::fleet::{Files, Shape};
+use crate::workspace;
 
 /// The jobs are killed this far apart, so that each can catch up alone after the same outage.
 const STAGGER: Duration = Duration::from_secs(2);
@@ -53,10 +54,7 @@ struct Resumed {
 
 pub fn run(options: &Options, binary: &Path, cache: &Path) -> Result<()> {
     // A failed run leaves its files, to be looked into.
-    let scratch = cache.join("recovery");
-    if scratch.exists() {
-        fs::remove_dir_all(&scratch)?;
-    }
+    let scratch = workspace::fresh_folder(cache.join("recovery"))?;
     let mut fleet = Files::create(&scratch.join("fleet"))?;
     let variants = options.only.as_ref().map_or(Variant::value_variants(), std::slice::from_ref);
     let jobs = variants.iter().map(|&variant| Job::create(variant, options.fixed_delay_ms, binary, &scratch));

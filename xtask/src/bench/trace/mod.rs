@@ -55,7 +55,8 @@ impl Trace {
         Self { rows: self.rows * factor, span_ms: self.span_ms * factor, ..self }
     }
 
-    /// The trace's file in `folder`, which is written unless it is there already.
+    /// The trace's file in `folder`, which is written unless it is there already. It is left in the page
+    /// cache, so that the first contestant does not pay for reading it.
     pub fn file_in(self, folder: &Path) -> Result<PathBuf> {
         let Self { shape, rows, span_ms } = self;
         let path = folder.join(format!("{shape}-{rows}-rows-{}-s.{}", span_ms / 1000, shape.format()));
@@ -71,6 +72,7 @@ impl Trace {
             };
             save().with_context(|| format!("cannot write {}", path.display()))?;
         }
+        io::copy(&mut File::open(&path)?, &mut io::sink())?;
         Ok(path)
     }
 
