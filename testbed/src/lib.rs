@@ -1,4 +1,5 @@
-//! Real Flink clusters, on loopback or on hosts that are network namespaces, for tests and benchmarks.
+//! What the tests and benchmarks share: real Flink clusters, on loopback or on hosts that are network
+//! namespaces; Nexmark's input and queries; and the SQL cases that Flink answers too.
 
 pub mod differential;
 pub mod flink;

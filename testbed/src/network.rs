@@ -37,7 +37,7 @@ impl Host {
 /// Its namespaces are deleted when it is dropped.
 pub struct Network {
     /// Holds the bridge, called `bridge0`, and the far end of each host's link, called `link1`, `link2`...
-    pub switch: String,
+    switch: String,
     hosts: Vec<String>,
     relays: Vec<Owned>,
     sockets: TempDir,

@@ -15,7 +15,7 @@ pub use self::input::Input;
 pub const REFUSED: [(u32, &str); 2] = [(6, "OVER"), (12, "PROCTIME")];
 
 /// The folder in the input's that a query may write its results to.
-pub const RESULTS: &str = "results";
+const RESULTS: &str = "results";
 
 /// The input to which Flink's answers are recorded.
 pub const SAMPLE: Input = Input { events: 30_000, events_per_second: 150, files: 1 };

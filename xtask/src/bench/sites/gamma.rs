@@ -1,4 +1,4 @@
-//! Fits the performance model to runs at several delays, and holds it to the other runs.
+//! Fits the performance model to runs at several delays, and prints its error on other runs.
 
 use std::fs;
 
