@@ -133,7 +133,7 @@ pub(crate) fn tokens_of(sql: &str) -> Result<Vec<TokenWithSpan>> {
 fn parser_of(sql: &str) -> Result<Parser<'static>> {
     Ok(Parser::new(&FlinkDialect)
         .with_recursion_limit(MAX_NESTING)
-        .with_tokens_with_locations(rewrite::rewrite(&tokens_of(sql)?)))
+        .with_tokens_with_locations(rewrite::rewrite(&tokens_of(sql)?)?))
 }
 
 fn last_span(parser: &Parser) -> Span {

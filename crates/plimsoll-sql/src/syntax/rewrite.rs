@@ -5,6 +5,9 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
+use crate::error::{Result, SqlError};
+use crate::query::AGGREGATES;
+
 /// `TABLE t PARTITION BY k` is `t, this => DESCRIPTOR(k)`.
 pub(crate) const PARTITION_ARGUMENT: &str = "PARTITION BY";
 /// `WITHIN length DEFINE ...` is `DEFINE this AS length, ...`.
@@ -28,6 +31,12 @@ fn is_word(tokens: &[TokenWithSpan], index: usize) -> bool {
     tokens.get(index).is_some_and(|token| matches!(token.token, Token::Word(_)))
 }
 
+/// For words that are not all keywords to sqlparser.
+fn is_one_of(tokens: &[TokenWithSpan], index: usize, words: &[&str]) -> bool {
+    let Some(TokenWithSpan { token: Token::Word(word), .. }) = tokens.get(index) else { return false };
+    word.quote_style.is_none() && words.iter().any(|known| word.value.eq_ignore_ascii_case(known))
+}
+
 fn is_sign(tokens: &[TokenWithSpan], index: usize, sign: &Token) -> bool {
     tokens.get(index).is_some_and(|token| token.token == *sign)
 }
@@ -45,12 +54,33 @@ fn key_list(tokens: &[TokenWithSpan]) -> usize {
     (2 * (0..).step_by(2).take_while(is_followed_by_key).count() + 1).min(tokens.len())
 }
 
-pub(super) fn rewrite(mut rest: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
+/// `FINAL` or `RUNNING` before a call. With one row for each match, neither changes a measure.
+fn starts_with_final_or_running(tokens: &[TokenWithSpan]) -> bool {
+    is_one_of(tokens, 0, &["FINAL", "RUNNING"])
+        && (is_one_of(tokens, 1, &["FIRST", "LAST"]) || is_one_of(tokens, 1, AGGREGATES))
+        && is_sign(tokens, 2, &Token::LParen)
+}
+
+/// Whether the last tokens are `) alias` or `) AS alias`.
+fn ends_with_alias_of_query(tokens: &[TokenWithSpan]) -> bool {
+    let back = |count: usize| tokens.len().wrapping_sub(count);
+    let closing = if is(tokens, back(2), Keyword::AS) { back(3) } else { back(2) };
+    is_word(tokens, back(1)) && is_sign(tokens, closing, &Token::RParen)
+}
+
+pub(super) fn rewrite(mut rest: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
     let mut out: Vec<TokenWithSpan> = Vec::new();
     // Where each open parenthesis is in `out`, and where the one that closed last was.
-    let (mut open, mut last_closed) = (Vec::new(), 0);
+    let (mut open, mut last_closed): (Vec<usize>, usize) = (Vec::new(), 0);
+    let mut is_in_measures = false;
     while let Some(first) = rest.first() {
         let (span, before) = (first.span, out.last().map_or(Token::EOF, |token| token.token.clone()));
+        if is(rest, 0, Keyword::MEASURES) {
+            is_in_measures |=
+                open.last().is_some_and(|place| is(&out, place.wrapping_sub(1), Keyword::MATCH_RECOGNIZE));
+        } else if is(rest, 0, Keyword::PATTERN) && is_sign(rest, 1, &Token::LParen) {
+            is_in_measures = false;
+        }
         let mut taken = 1;
         if is(rest, 0, Keyword::TABLE) && is_word(rest, 1) && matches!(before, Token::LParen | Token::RArrow)
         {
@@ -82,8 +112,22 @@ pub(super) fn rewrite(mut rest: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
             out.extend(rest[1..define].iter().cloned().chain(at(span, [Token::Comma])));
             taken = define + 1;
         } else if is(rest, 0, Keyword::MATCH_RECOGNIZE) && before == Token::RParen {
+            if is(&out, last_closed.wrapping_sub(1), Keyword::TABLE) {
+                return Err(SqlError::new(
+                    span,
+                    "MATCH_RECOGNIZE reads a table, a view or a subquery; select from the function in one",
+                ));
+            }
             out.splice(last_closed..last_closed, at(span, [word(ROWS_FUNCTION), Token::LParen]));
             out.extend(at(span, [Token::RParen, first.token.clone()]));
+        } else if is(rest, 0, Keyword::MATCH_RECOGNIZE) && ends_with_alias_of_query(&out) {
+            return Err(SqlError::new(
+                span,
+                "as on Flink, the alias goes after MATCH_RECOGNIZE (...), not before it",
+            ));
+        } else if is_in_measures && starts_with_final_or_running(rest) {
+            out.push(rest[1].clone());
+            taken = 2;
         } else if is(rest, 0, Keyword::SKIP) && is(rest, 1, Keyword::TO) && is(rest, 3, Keyword::PATTERN) {
             out.extend(at(span, ["SKIP", "TO", "LAST"].map(word)));
             taken = 2;
@@ -102,5 +146,5 @@ pub(super) fn rewrite(mut rest: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
         }
         rest = &rest[taken..];
     }
-    out
+    Ok(out)
 }
