@@ -40,6 +40,12 @@ pub(crate) fn arguments(function: &Function) -> Result<Vec<&Expr>> {
 
 /// Refuses whatever sqlparser lets a call carry that would otherwise be ignored.
 pub(crate) fn refuse_modifiers(function: &Function) -> Result<()> {
+    refuse_modifiers_but_over(function)?;
+    let construct = "an OVER window outside the list of a SELECT, or inside another,";
+    SqlError::refuse_any(|| function.span(), [(function.over.is_some(), construct)])
+}
+
+pub(crate) fn refuse_modifiers_but_over(function: &Function) -> Result<()> {
     let name = upper_name(function);
     let has_distinct =
         matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some());
@@ -49,7 +55,6 @@ pub(crate) fn refuse_modifiers(function: &Function) -> Result<()> {
         return Err(SqlError::at(function, message));
     }
     let constructs = [
-        (function.over.is_some(), "an OVER window outside the list of a SELECT, or inside another,"),
         (function.name.0.len() > 1, "a catalog or database name"),
         (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
         (!function.within_group.is_empty(), "WITHIN GROUP"),

@@ -18,7 +18,7 @@ use super::aggregates::{AGGREGATES, Calls};
 use super::rank::{Ordering, rank_plan};
 use super::{Planner, Selection, direction_of, whole_number};
 use crate::binder::{Binder, Dialect, interval_ms};
-use crate::call::{arguments, upper_name};
+use crate::call::{arguments, refuse_modifiers_but_over, upper_name};
 use crate::error::{Result, SqlError};
 use crate::plan::{Column, Gathered, Operation, OverPlan, Relation, texts};
 use crate::scalar::cast::cast;
@@ -259,12 +259,10 @@ impl Dialect for Overs<'_> {
     fn bind(&mut self, expr: &Expr, binder: &mut Binder) -> Result<Option<Scalar>> {
         let Expr::Function(function @ Function { over: Some(over), .. }) = expr else { return Ok(None) };
         let (name, span) = (upper_name(function), function.name.span());
-        let is_known = ["ROW_NUMBER", "LAG"].contains(&name.as_str()) || AGGREGATES.contains(&name.as_str());
-        let constructs = [
-            (!is_known, &*format!("{name} with OVER")),
-            (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
-        ];
-        SqlError::refuse_any(|| span, constructs)?;
+        if !["ROW_NUMBER", "LAG"].contains(&name.as_str()) && !AGGREGATES.contains(&name.as_str()) {
+            return Err(SqlError::unsupported(span, &format!("{name} with OVER")));
+        }
+        refuse_modifiers_but_over(function)?;
         let window = self.window(self.spec(over)?, name == "ROW_NUMBER", binder, span)?;
         match name.as_str() {
             "ROW_NUMBER" if arguments(function)?.is_empty() => Ok(Some(window.row_number())),

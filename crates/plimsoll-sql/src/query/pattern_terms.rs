@@ -101,6 +101,11 @@ impl TermBinder {
                 (self.of_one_row(expr, binder)?.0, false)
             }
             Some(FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(table))) if name == "COUNT" => {
+                if list.args.len() > 1 || list.duplicate_treatment.is_some() || function.filter.is_some() {
+                    return Err(
+                        format!("COUNT({table}.*) takes no other argument, DISTINCT or FILTER").into()
+                    );
+                }
                 let variable = table.0[0].as_ident().and_then(|name| self.variable(&name.value));
                 (
                     Some(variable.ok_or_else(|| {
