@@ -107,12 +107,14 @@ impl Window {
         Ok(case(vec![(has_one, earlier)], default.clone())?)
     }
 
-    /// Adds its step, and notes the real number of each provisional column.
+    /// Adds its step, and notes the real number of each provisional column. `watermark` is the column that
+    /// `CURRENT_WATERMARK` was bound to.
     fn plan(
         self,
         planner: &mut Planner,
         input: &Relation,
         filter: Option<Scalar>,
+        watermark: usize,
         numbers: &mut HashMap<usize, usize>,
     ) -> Result<Relation> {
         let mut given = Gathered(input.columns.clone());
@@ -135,6 +137,16 @@ impl Window {
         } else {
             Operation::Rank(rank_plan(&self.ordering, planner.plan.zone(input.step), &mut given, self.span))
         };
+        // After another window, that number is one of its results.
+        let computed = &given.0[input.columns.len()..];
+        if watermark < input.columns.len()
+            && computed.iter().any(|column| column.value.columns().contains(&watermark))
+        {
+            return Err(SqlError::unsupported(
+                self.span,
+                "CURRENT_WATERMARK in any OVER window but the first",
+            ));
+        }
         let prepared = planner.plan.calc(input, filter, given.0);
         numbers.extend(added.iter().filter_map(Scalar::as_column).zip(prepared.columns.len()..));
         let named = added.iter().map(|value| {
@@ -242,7 +254,7 @@ impl<'a> Overs<'a> {
         let Some(span) = self.windows.first().map(|window| window.span) else { return Ok(selection) };
         for window in self.windows {
             selection.input =
-                window.plan(planner, &selection.input, selection.filter.take(), &mut numbers)?;
+                window.plan(planner, &selection.input, selection.filter.take(), width, &mut numbers)?;
         }
         for column in selection.columns.iter_mut().chain(selection.order.iter_mut().map(|(key, _)| key)) {
             SqlError::refuse_any(
