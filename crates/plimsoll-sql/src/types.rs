@@ -18,6 +18,10 @@ pub(crate) fn instant(unit: TimeUnit) -> DataType {
     DataType::Timestamp(unit, Some("+00:00".into()))
 }
 
+pub(crate) fn is_interval(data_type: &DataType) -> bool {
+    [DAY_INTERVAL, MONTH_INTERVAL].contains(data_type)
+}
+
 pub(crate) fn fraction_digits(unit: TimeUnit) -> usize {
     match unit {
         TimeUnit::Second => 0,

@@ -20,7 +20,7 @@ use crate::plan::{Column, Gathered, Operation, Relation, Role, order_text, texts
 use crate::scalar::operators::case;
 use crate::scalar::{Scalar, bounded_text};
 use crate::syntax::rewrite::WITHIN_SYMBOL;
-use crate::types::PROCESSING_TIME;
+use crate::types::{PROCESSING_TIME, is_interval};
 
 /// A row notes the variables that it could be in a word.
 const MAX_VARIABLES: usize = 64;
@@ -219,11 +219,11 @@ impl Planner {
         let results = measures.iter().map(|measure| {
             let is_time =
                 matches!(&measure.expr, Expr::Function(function) if upper_name(function) == "MATCH_ROWTIME");
-            Ok(Column::new(
-                &measure.alias.value,
-                binder.bind(&measure.expr)?,
-                if is_time { Role::EventTime } else { Role::Plain },
-            ))
+            let value = binder.bind(&measure.expr)?;
+            if is_interval(&value.data_type) {
+                return Err(SqlError::unsupported(measure.alias.span, "an interval as a result column"));
+            }
+            Ok(Column::new(&measure.alias.value, value, if is_time { Role::EventTime } else { Role::Plain }))
         });
         let results = results.collect::<Result<Vec<_>>>()?;
         for (navigations, condition) in

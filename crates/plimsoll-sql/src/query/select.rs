@@ -11,7 +11,7 @@ use crate::binder::{Binder, MISPLACED_AGGREGATE};
 use crate::error::{Result, SqlError};
 use crate::extensions::Extensions;
 use crate::plan::{Column, Relation};
-use crate::types::{DAY_INTERVAL, MONTH_INTERVAL};
+use crate::types::is_interval;
 
 /// Each `SELECT *, *` doubles them.
 const MAX_COLUMNS: usize = 10_000;
@@ -56,7 +56,7 @@ fn result_columns(select: &Select, binder: &mut Binder) -> Result<Vec<Column>> {
             }
         };
         let value = binder.bind(expr)?;
-        if [DAY_INTERVAL, MONTH_INTERVAL].contains(&value.data_type) {
+        if is_interval(&value.data_type) {
             return Err(SqlError::unsupported(expr.span(), "an interval as a result column"));
         }
         let name = name.map_or_else(|| format!("EXPR${}", results.len()), |name| name.value.clone());
