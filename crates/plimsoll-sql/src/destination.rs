@@ -10,7 +10,7 @@ use sqlparser::tokenizer::Span;
 use crate::error::{Result, SqlError};
 use crate::job::Environment;
 use crate::lower::{CHANGE_COLUMN, Destination, Form};
-use crate::plan::{Plan, Relation};
+use crate::plan::{JoinKind, JoinPlan, Operation, Plan, Relation};
 use crate::table::TableDef;
 use crate::types::PROCESSING_TIME;
 
@@ -94,7 +94,14 @@ pub(crate) fn refuse_writing_to_inputs<'t>(
     steps: &[usize],
     written: impl Iterator<Item = &'t TableDef>,
 ) -> Result<()> {
-    let read: Vec<_> = steps.iter().flat_map(|&step| plan.tables_behind(step)).collect();
+    let behind = steps.iter().flat_map(|&step| plan.steps_behind(step));
+    let read = behind.filter_map(|step| match &step.operation {
+        Operation::Scan(table) | Operation::Join(JoinPlan { kind: JoinKind::Lookup(table), .. }) => {
+            Some(table)
+        }
+        _ => None,
+    });
+    let read: Vec<_> = read.collect();
     for table in written {
         if let Some(input) = read.iter().find(|input| feeds(&table.spec, &input.spec)) {
             let message = format!(

@@ -451,17 +451,26 @@ impl Plan {
         times.map(|time| zone_of(&time.value.data_type)).find(|&zone| zone != Zone::Utc).unwrap_or_default()
     }
 
-    /// The tables that a step's rows come from.
+    /// The tables that a step's rows come from, without those that are only looked up.
     pub fn tables_behind(&self, step: usize) -> Vec<&Rc<TableDef>> {
-        let (mut is_behind, mut tables) = (vec![false; step + 1], Vec::new());
+        let tables = self.steps_behind(step).into_iter().filter_map(|step| match &step.operation {
+            Operation::Scan(table) => Some(table),
+            _ => None,
+        });
+        tables.collect()
+    }
+
+    /// A step and all that lead to it, the last first.
+    pub fn steps_behind(&self, step: usize) -> Vec<&Step> {
+        let (mut is_behind, mut steps) = (vec![false; step + 1], Vec::new());
         is_behind[step] = true;
         for (index, step) in self.steps[..=step].iter().enumerate().rev() {
             if is_behind[index] {
                 step.inputs.iter().for_each(|&input| is_behind[input] = true);
-                tables.extend(if let Operation::Scan(table) = &step.operation { Some(table) } else { None });
+                steps.push(step);
             }
         }
-        tables
+        steps
     }
 }
 
