@@ -215,6 +215,10 @@ impl JobPlanner<'_> {
             } else {
                 listed.iter().position(|column| column.value == *field.name())
             };
+            if place.is_none() && !field.is_nullable() {
+                let message = format!("column `{}` is NOT NULL, so it must be listed", field.name());
+                return Err(SqlError::new(name.span, message));
+            }
             let value = place.map_or(Ok(Scalar::null(field.data_type())), |place| {
                 assign(rows.columns[place].value.clone(), field)
             });
