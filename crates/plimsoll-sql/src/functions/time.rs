@@ -152,8 +152,10 @@ fn to_timestamp(call: &Call, century: Option<i64>) -> Result<Scalar, String> {
     if call.args.len() == 1 {
         return convert(call.string(0)?, &TIMESTAMP_MS, true);
     }
-    let pattern = DatePattern::new(&call.constant_string(1, DEFAULT_PATTERN)?)?;
-    Ok(Scalar::kernel("TO_TIMESTAMP", &call.strings()?, TIMESTAMP_MS, move |args| {
+    let text = call.constant_string(1, DEFAULT_PATTERN)?;
+    let (pattern, has_short_year) = (DatePattern::new(&text)?, text.replace("yyyy", "").contains('y'));
+    let name = if has_short_year && century.is_none() { "TO_TIMESTAMP FROM 1970" } else { "TO_TIMESTAMP" };
+    Ok(Scalar::kernel(name, &call.strings()?, TIMESTAMP_MS, move |args| {
         let times = args[0].as_string::<i32>().iter().map(|text| pattern.parse(text?, century).map(millis));
         arrow_cast(&times.collect::<Int64Array>(), &TIMESTAMP_MS)
     }))
@@ -196,7 +198,7 @@ fn convert_zone(call: Call) -> Result<Scalar, String> {
 }
 
 fn field_of_same_name(call: Call) -> Result<Scalar, String> {
-    extract(call.name, call.args[0].clone())
+    extract(call.name, call.timestamp(0)?)
 }
 
 pub(crate) fn extract(field: &str, time: Scalar) -> Result<Scalar, String> {
