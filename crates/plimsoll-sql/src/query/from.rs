@@ -146,7 +146,6 @@ impl Planner {
                 return self.joined(std::slice::from_ref(table_with_joins), &mut Vec::new());
             }
             TableFactor::MatchRecognize { alias, .. } => (self.pattern(factor)?, None, alias),
-            TableFactor::UNNEST { .. } => return Err(SqlError::unsupported(factor.span(), "UNNEST")),
             _ => return Err(SqlError::unsupported(factor.span(), "this kind of table")),
         };
         let names = alias.as_ref().map(column_names).transpose()?.unwrap_or_default();

@@ -14,7 +14,7 @@ use crate::plan::Column;
 use crate::scalar::{Scalar, bounded_text};
 
 pub(super) struct TermBinder {
-    pub variables: Vec<String>,
+    variables: Vec<String>,
     /// The input's columns under no table's name, and then under that of each variable.
     columns: Vec<Vec<Column>>,
     time: Option<Scalar>,

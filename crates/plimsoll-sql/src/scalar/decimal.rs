@@ -17,7 +17,7 @@ fn power_of_ten(exponent: i32) -> Option<i256> {
 }
 
 /// `numerator / denominator`, times ten to the power `shift`, rounded.
-pub(crate) fn scaled_quotient(numerator: i256, denominator: i256, shift: i32) -> Option<i256> {
+fn scaled_quotient(numerator: i256, denominator: i256, shift: i32) -> Option<i256> {
     let numerator = numerator.checked_mul(power_of_ten(shift.max(0))?)?;
     let denominator = denominator.checked_mul(power_of_ten((-shift).max(0))?)?;
     let (quotient, remainder) = (numerator.checked_div(denominator)?, numerator.checked_rem(denominator)?);

@@ -53,7 +53,7 @@ pub(crate) fn bounded_text(text: String) -> String {
     )
 }
 
-pub(crate) fn reason(error: DataFusionError) -> String {
+fn reason(error: DataFusionError) -> String {
     match error.find_root() {
         DataFusionError::ArrowError(error, _) => match error.as_ref() {
             ArrowError::DivideByZero => "division by zero".into(),
