@@ -67,6 +67,32 @@ fn publish(root: &Path, paths: &[PathBuf], durable: bool) -> Result<()> {
     if durable { sync_folders(root, paths) } else { Ok(()) }
 }
 
+impl FileSink {
+    /// Publishes what the checkpoint had completed, and cuts each open file back to its length then.
+    fn resume_files(&self, state: &mut State) -> Result<BTreeMap<String, OpenFile>> {
+        let (mut complete, mut open) = (std::mem::take(&mut state.complete), BTreeMap::new());
+        complete.retain(|path| unpublished(&self.folder.join(path)).exists());
+        for (partition, path, len) in state.open.drain(..) {
+            let hidden = unpublished(&self.folder.join(&path));
+            // If it was published by a later checkpoint that is now lost, its rows are out already.
+            if !hidden.exists() && self.folder.join(&path).exists() {
+                continue;
+            }
+            let file = File::options().append(true).open(&hidden).doing("resume writing", &hidden)?;
+            file.set_len(len).doing("resume writing", &hidden)?;
+            if path.extension().is_some_and(|extension| extension == self.extension) {
+                open.insert(partition, OpenFile::new(path, len));
+            } else {
+                // The table's format has been changed, so the file can take no more rows.
+                file.sync_all().doing("sync", &hidden)?;
+                complete.push(path);
+            }
+        }
+        publish(&self.folder, &complete, true)?;
+        Ok(open)
+    }
+}
+
 impl Sink for FileSink {
     fn describe(&self) -> String {
         self.description.clone()
@@ -75,31 +101,20 @@ impl Sink for FileSink {
     fn open(&self, context: &Context, saved: Option<&[u8]>) -> Result<Box<dyn Writer>> {
         fs::create_dir_all(&self.folder).doing("create the folder", &self.folder)?;
         let mut state: State = saved.map(postcard::from_bytes).transpose()?.unwrap_or_default();
-        state.complete.retain(|path| unpublished(&self.folder.join(path)).exists());
-        publish(&self.folder, &std::mem::take(&mut state.complete), true)?;
-        let mut open = BTreeMap::new();
-        for (partition, path, len) in state.open.drain(..) {
-            let hidden = unpublished(&self.folder.join(&path));
-            // If it was published by a later checkpoint that is now lost, its rows are out already.
-            if hidden.exists() || !self.folder.join(&path).exists() {
-                let file = File::options().append(true).open(&hidden).doing("resume writing", &hidden)?;
-                file.set_len(len).doing("resume writing", &hidden)?;
-                open.insert(partition, OpenFile::new(path, len));
-            }
-        }
+        let open = self.resume_files(&mut state)?;
 
         // Another sink of this job may write in a folder inside this one.
         let run = format!(
             "{:08x}",
             (context.run_id ^ plimsoll_engine::keys::hash(self.description.as_bytes())) as u32
         );
-        let ours = format!("-{run}.{}{UNPUBLISHED_SUFFIX}", self.extension);
+        let ours = format!("-{run}.");
         let mut present = Vec::new();
         walk(&self.folder, true, &mut present)?;
         for path in present {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let is_open = || open.values().any(|file| unpublished(&self.folder.join(&file.path)) == path);
-            if name.ends_with(&ours) && !is_open() {
+            if name.contains(&ours) && name.ends_with(UNPUBLISHED_SUFFIX) && !is_open() {
                 fs::remove_file(&path).doing("remove", &path)?;
             }
             let numbers: Vec<u64> = name
@@ -316,6 +331,40 @@ impl Drop for FileWriter {
             .filter(|_| !self.durable)
         {
             let _ = fs::remove_file(unpublished(&self.sink.folder.join(path)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Generation 1, next number 2, no complete file, and `d=1/a.csv` open at 4 bytes.
+    const KEPT: &[u8] = b"\x01\x02\x00\x01\x04d=1/\x09d=1/a.csv\x04";
+
+    #[test]
+    fn a_file_that_was_open_goes_on_in_its_own_format_and_is_published_under_another() {
+        for (extension, name, open_files) in [("csv", ".a.csv.inprogress", 1), ("parquet", "a.csv", 0)] {
+            let root = tempfile::tempdir().unwrap();
+            let partition = root.path().join("d=1");
+            fs::create_dir(&partition).unwrap();
+            fs::write(partition.join(".a.csv.inprogress"), "1\n2\n3\n").unwrap();
+            let sink = FileSink {
+                description: "out".into(),
+                folder: root.path().into(),
+                extension,
+                header: Vec::new(),
+                parquet: None,
+                roll_bytes: u64::MAX,
+                roll_interval: Duration::MAX,
+            };
+            // The second time is as after another crash, before any checkpoint.
+            for _ in 0..2 {
+                let mut state: State = postcard::from_bytes(KEPT).unwrap();
+                assert_eq!((state.generation, state.next_number), (1, 2));
+                assert_eq!(sink.resume_files(&mut state).unwrap().len(), open_files);
+                assert_eq!(fs::read_to_string(partition.join(name)).unwrap(), "1\n2\n");
+            }
         }
     }
 }
