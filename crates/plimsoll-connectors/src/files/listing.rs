@@ -42,13 +42,13 @@ pub(super) fn walk(folder: &Path, with_hidden: bool, files: &mut Vec<PathBuf>) -
     Ok(())
 }
 
-/// The one name of a path, of which the end need not exist.
-fn resolved(path: &Path) -> PathBuf {
+/// The one name of the start of a path that exists, and the rest.
+fn resolved(path: &Path) -> (PathBuf, PathBuf) {
     let path = std::path::absolute(path).unwrap_or(path.into());
     let known = path
         .ancestors()
-        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
-    known.unwrap_or(path)
+        .find_map(|start| Some((start.canonicalize().ok()?, path.strip_prefix(start).ok()?.to_path_buf())));
+    known.unwrap_or((PathBuf::new(), path))
 }
 
 impl Location {
@@ -138,16 +138,19 @@ impl Location {
 
     /// Whether files that are written in `folder` would be read as part of this, now or in a later run.
     pub fn would_read(&self, folder: &Path, file_name: &str) -> bool {
-        let (path, file) = (resolved(&self.path), resolved(folder).join(file_name));
+        let ((start, rest), (folder, to_create)) = (resolved(&self.path), resolved(folder));
+        let file = folder.join(to_create).join(file_name);
         if !self.is_glob() {
-            return file.strip_prefix(&path).is_ok_and(|inner| !inner.ancestors().any(is_hidden));
+            return file.strip_prefix(start.join(rest)).is_ok_and(|inner| !inner.ancestors().any(is_hidden));
         }
         let options = glob::MatchOptions {
             require_literal_separator: true,
             require_literal_leading_dot: true,
             ..Default::default()
         };
-        let pattern = glob::Pattern::new(&path.to_string_lossy());
+        // The folders above the glob may have signs such as `[` in their names.
+        let escaped = Path::new(&glob::Pattern::escape(&start.to_string_lossy())).join(rest);
+        let pattern = glob::Pattern::new(&escaped.to_string_lossy());
         pattern.is_ok_and(|pattern| {
             file.ancestors().any(|found| !is_hidden(found) && pattern.matches_path_with(found, options))
         })
@@ -160,5 +163,20 @@ impl Location {
             return Err(Error::Connector(format!("no file matches {}", self.path.display())));
         }
         Ok(files)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_would_read_its_own_folder_whatever_the_folder_above_is_called() {
+        let root = tempfile::tempdir().unwrap();
+        let base = root.path().join("jobs [2024]");
+        fs::create_dir_all(base.join("data")).unwrap();
+        let location = Location::new(base.join("data/*.csv"), &base);
+        assert!(location.would_read(&base.join("data"), "part.csv"));
+        assert!(!location.would_read(&base.join("data/out"), "part.csv"));
     }
 }
