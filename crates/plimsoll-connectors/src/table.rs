@@ -96,3 +96,63 @@ pub fn connector(options: &Options, also_known: &[&str]) -> Result<&'static dyn 
     options.allow_only(&[&["connector"], connector.options(), format::OPTIONS, also_known].concat())?;
     Ok(connector)
 }
+
+#[cfg(test)]
+impl TableSpec {
+    /// A table `readings` of one column.
+    pub(crate) fn with_options(options: &[(&str, &str)]) -> Self {
+        Self {
+            name: "readings".into(),
+            columns: vec![arrow::datatypes::Field::new("n", DataType::Int32, true)].into(),
+            partitioned_by: Vec::new(),
+            primary_key: Vec::new(),
+            options: Options(options.iter().map(|&(key, value)| (key.into(), value.into())).collect()),
+            folder: PathBuf::new(),
+        }
+    }
+
+    pub(crate) fn describe_source(&self) -> String {
+        connector(&self.options, &[]).unwrap().source(self, &[0], &[]).unwrap().describe()
+    }
+
+    pub(crate) fn describe_sink(&self) -> String {
+        connector(&self.options, &[]).unwrap().sink(self).unwrap().sink.describe()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TableSpec;
+
+    #[test]
+    fn the_words_by_which_a_checkpoint_knows_a_table_stay_the_same() {
+        let followed = TableSpec::with_options(&[
+            ("connector", "filesystem"),
+            ("path", "logs"),
+            ("format", "csv"),
+            ("source.monitor-interval", "1s"),
+        ]);
+        assert_eq!(followed.describe_source(), "logs (followed)");
+
+        let mqtt = |topic| {
+            let url = "mqtt://broker.invalid";
+            TableSpec::with_options(&[
+                ("connector", "mqtt"),
+                ("url", url),
+                ("topic", topic),
+                ("format", "csv"),
+            ])
+        };
+        assert_eq!(mqtt("b/+; a/#").describe_source(), "the MQTT topic b/+;a/#");
+        assert_eq!(mqtt("a/b").describe_sink(), "the MQTT topic a/b at mqtt://broker.invalid");
+
+        for (parameters, expected) in [
+            ("", "PostgreSQL table cars in database traffic"),
+            ("&currentSchema=fleet", "PostgreSQL table cars in schema fleet of database traffic"),
+        ] {
+            let url = format!("jdbc:postgresql://server.invalid/traffic?user=me{parameters}");
+            let options = [("connector", "jdbc"), ("url", url.as_str()), ("table-name", "cars")];
+            assert_eq!(TableSpec::with_options(&options).describe_sink(), expected);
+        }
+    }
+}

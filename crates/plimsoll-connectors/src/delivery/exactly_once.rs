@@ -147,3 +147,47 @@ impl<T: Transactional> Writer for ExactlyOnce<T> {
         Ok(postcard::to_stdvec(&self.saved)?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The state of a Kafka or PostgreSQL sink.
+    const KEPT_STATE: &[&[u8]] = &[
+        b"\x22plimsoll-00000000000000ab-000000cd",
+        b"\x18postgresql-sink-000000cd",
+        // Records 300 to 303, in 32 bytes, and their CRC-32.
+        b"\xac\x02\xaf\x02\x20\x91\xdb\xd7\xe2\x0e",
+    ];
+    /// The lengths of a key and a value, and then those two.
+    const KEPT_ROWS: &[&[u8]] = &[
+        b"\xff\xff\xff\xff\x03\x00\x00\x00a,1",
+        b"\x01\x00\x00\x00\x03\x00\x00\x00bb,2",
+        b"\x01\x00\x00\x00\xff\xff\xff\xffc",
+    ];
+
+    #[test]
+    fn a_kept_checkpoint_leads_to_its_unsent_rows() {
+        let Saved { id, spool_folder, batch } =
+            Saved::decode(Some(KEPT_STATE.concat().as_slice())).unwrap().unwrap();
+        assert_eq!(id, "plimsoll-00000000000000ab-000000cd");
+        assert_eq!((spool_folder.as_str(), batch.first, batch.end), ("postgresql-sink-000000cd", 300, 303));
+
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("300.rows"), KEPT_ROWS.concat()).unwrap();
+        fs::write(folder.path().join("committed"), "300").unwrap();
+        let spool = Spool { folder: folder.path().into() };
+        assert_eq!(spool.noted(), 300);
+        spool.verify(&batch).unwrap();
+        let mut reader = spool.read(&batch, 300).unwrap();
+        for (key, value) in [(None, Some("a,1")), (Some("b"), Some("b,2")), (Some("c"), None)] {
+            let record = reader.next_record().unwrap();
+            assert_eq!((record.key, record.value), (key.map(str::as_bytes), value.map(str::as_bytes)));
+        }
+    }
+
+    #[test]
+    fn a_sink_that_wrote_at_least_once_has_kept_nothing() {
+        assert!(Saved::decode(Some(b"".as_slice())).unwrap().is_none());
+    }
+}

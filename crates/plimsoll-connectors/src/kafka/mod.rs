@@ -2,6 +2,8 @@
 
 mod client;
 mod group;
+#[cfg(test)]
+mod kept;
 mod partition;
 mod positions;
 mod producer;

@@ -80,7 +80,7 @@ impl KafkaSource {
     }
 }
 
-fn plan_of(bookmarks: &Bookmarks) -> Result<Plan> {
+pub(super) fn plan_of(bookmarks: &Bookmarks) -> Result<Plan> {
     let known = bookmarks.iter().filter_map(|(name, bytes)| Some((PartitionId::parse(name)?, bytes)));
     known.map(|(id, bytes)| Ok((id, postcard::from_bytes::<Bookmark>(bytes)?))).collect()
 }

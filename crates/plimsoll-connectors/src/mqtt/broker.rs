@@ -138,3 +138,16 @@ impl Broker {
         options
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Under another id, a resumed job would not get what the broker has kept for it.
+    #[test]
+    fn the_client_id_of_a_run_stays_the_same() {
+        let broker =
+            Broker::for_table(&TableSpec::with_options(&[("url", "mqtt://broker.invalid")])).unwrap();
+        assert_eq!(broker.client_options(7, "source").client_id(), "plimsoll1a28c89ec36d02d");
+    }
+}

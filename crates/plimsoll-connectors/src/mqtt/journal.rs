@@ -220,6 +220,27 @@ mod tests {
     }
 
     #[test]
+    fn a_kept_journal_is_read() {
+        const KEPT: &[&[u8]] = &[
+            b"plimsoll mqtt \n\x01",
+            // Each frame's head, and then its time, topic and payload.
+            b"\x0e\x00\x00\x00\x5f\xcb\x74\xeb\x0c\x2c\xb7\x02",
+            b"\x80\xa0\xab\xfe\xf9\x62\x03a/b\x031,x",
+            b"\x04\x00\x00\x00\x2a\xea\xea\xd6\x38\xa7\xb3\x41",
+            b"\x01\x01c\x00",
+        ];
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("journal-00000000000000000300"), KEPT.concat()).unwrap();
+        assert_eq!(Appender::open(folder.path()).unwrap().end, 302);
+        let mut cursor = Cursor::open(folder.path(), 300, 302).unwrap();
+        for (arrival_ms, topic, payload) in [(1_700_000_000_000, "a/b", "1,x"), (-1, "c", "")] {
+            let message = cursor.read().unwrap();
+            assert_eq!((message.arrival_ms, message.topic.as_str()), (arrival_ms, topic));
+            assert_eq!(message.payload, payload.as_bytes());
+        }
+    }
+
+    #[test]
     fn a_tail_torn_anywhere_keeps_the_whole_messages() {
         let (folder, path, bytes) = three();
         let frame_bytes = (bytes.len() - MAGIC.len()) / 3;

@@ -244,3 +244,16 @@ impl Envelopes for Headers {
         Bookmark { next: self.first.next + message as u64, ..self.first }.encode()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kept_bookmark_is_read() {
+        let kept = b"\xac\x02\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01";
+        let bookmarks = Bookmarks::from([("a/#".to_owned(), kept.to_vec())]);
+        let Bookmark { next, session } = Bookmark::find(&bookmarks, "a/#").unwrap().unwrap();
+        assert_eq!((next, session), (300, u64::MAX));
+    }
+}

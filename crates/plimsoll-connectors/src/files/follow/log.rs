@@ -225,3 +225,61 @@ impl Records for Farewell {
         Vec::new()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    const TEXT: &[u8] = b"n\n1\n2\n3";
+    const HASH_OF_TWO_LINES: &[u8] = b"\x91\xd4\x8f\x9f\xf6\xce\x89\xd9\x1c";
+    const HASH_OF_TEXT: &[u8] = b"\xf1\xdb\xc4\x8e\x9a\xe6\xff\xce\xa1\x01";
+    const KEPT: &[&[u8]] = &[
+        // The path, and three files.
+        b"\x05a.log\x03",
+        // The name and inode of an empty file, the rest of its identity, that it is skipped, and its bookmark.
+        b"\x07a.log.2\x05",
+        &[0; 9],
+        b"\x00",
+        &[0; 6],
+        // A file that holds `TEXT`: its name, its inode, and when it was created.
+        b"\x07a.log.1\xac\x02\x01\x80\xe2\xcf\xaa\x06\x09",
+        // Its opening and its closing.
+        b"\x00\x04",
+        HASH_OF_TWO_LINES,
+        b"\x00\x07",
+        HASH_OF_TEXT,
+        // It is distinct, its lines end at 6, and it is begun.
+        b"\x01\x06\x02",
+        // Its bookmark: 4 bytes and 2 lines in, under the header `n`, with commas and no habits.
+        b"\x04\x02\x01\x01\x01n,\x00\x00\x00\x07",
+        HASH_OF_TEXT,
+        b"\x00",
+        // Another empty file, which is unread.
+        b"\x05a.log\x06",
+        &[0; 9],
+        b"\x01",
+        &[0; 6],
+    ];
+
+    #[test]
+    fn a_kept_bookmark_knows_its_files_again() {
+        let Saved { path, positions } = postcard::from_bytes(&KEPT.concat()).unwrap();
+        assert_eq!(path.into_vec(), b"a.log");
+        let files: Vec<_> = positions.iter().map(|file| (file.name.as_str(), file.identity.inode)).collect();
+        assert_eq!(files, [("a.log.2", 5), ("a.log.1", 300), ("a.log", 6)]);
+        let progress = positions.iter().map(|file| file.progress);
+        assert!(progress.eq([Progress::Skipped, Progress::Begun, Progress::Unread]));
+
+        let Position { identity, bookmark, .. } = &positions[1];
+        assert_eq!(identity.created, Some(Duration::new(1_700_000_000, 9)));
+        assert_eq!((identity.len(), identity.is_distinct, identity.lines_end), (7, true, 6));
+        assert_eq!(bookmark.offset, 4);
+        for (text, is_same) in [(TEXT, true), (b"n\n1\n2\n4".as_slice(), false)] {
+            let mut file = tempfile::tempfile().unwrap();
+            file.write_all(text).unwrap();
+            assert_eq!((identity.is_within(&file), bookmark.fits(text)), (is_same, is_same));
+        }
+    }
+}

@@ -230,3 +230,14 @@ impl Records for Rows {
             .unwrap_or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Bookmark;
+
+    #[test]
+    fn a_kept_bookmark_is_read() {
+        let kept: Bookmark = postcard::from_bytes(b"\xac\x02\x01\xe8\x07\xb0\x09").unwrap();
+        assert_eq!((kept.rows_before, kept.fingerprint), (300, Some((1000, 600))));
+    }
+}

@@ -1,0 +1,77 @@
+//! What the connector has stored must open in every later version. A sink's state is that of `delivery`.
+
+use plimsoll_engine::source::Bookmarks;
+
+use super::positions::{Extent, Plan};
+use super::source::plan_of;
+use super::topics::{PartitionId, Topics};
+use crate::table::TableSpec;
+
+fn table(more: &[(&str, &str)]) -> TableSpec {
+    let usual =
+        [("connector", "kafka"), ("properties.bootstrap.servers", "broker.invalid"), ("format", "csv")];
+    TableSpec::with_options(&[usual.as_slice(), more].concat())
+}
+
+/// Each partition's topic, number, next offset and bound.
+fn entries(plan: &Plan) -> Vec<(&str, i32, i64, Option<i64>)> {
+    plan.iter().map(|(id, at)| (id.topic.as_str(), id.number, at.next, at.bound)).collect()
+}
+
+#[test]
+fn bookmarks_are_read() {
+    let bookmarks = Bookmarks::from([
+        ("a partition 0".to_owned(), b"\xd8\x04\x00".to_vec()),
+        ("b partition 12".to_owned(), b"\x0e\x01\xb0\x09".to_vec()),
+    ]);
+    assert_eq!(entries(&plan_of(&bookmarks).unwrap()), [("a", 0, 300, None), ("b", 12, 7, Some(600))]);
+    assert_eq!(PartitionId { topic: "b".into(), number: 12 }.to_string(), "b partition 12");
+}
+
+#[test]
+fn the_file_of_a_bounded_read_is_read() {
+    const KEPT: &[&[u8]] = &[
+        b"\x3dKafka topic a Extent { start: Earliest, bound: Some(Latest) }",
+        // One partition: its topic, its number, and its bookmark.
+        b"\x01\x01a\x04\xd8\x04\x01\xb0\x09",
+    ];
+    let (asked, plan): (String, Plan) = postcard::from_bytes(&KEPT.concat()).unwrap();
+    assert_eq!(asked, "Kafka topic a Extent { start: Earliest, bound: Some(Latest) }");
+    assert_eq!(entries(&plan), [("a", 2, 300, Some(600))]);
+}
+
+/// That file counts only while the extent's `Debug` text is the one that it holds.
+#[test]
+fn the_words_for_an_extent_stay_the_same() {
+    let words = |more: &[(&str, &str)]| {
+        let options = table(&[[("topic", "a")].as_slice(), more].concat()).options;
+        format!("{:?}", Extent::from_options(&options, &Topics::from_options(&options).unwrap()).unwrap())
+    };
+    assert_eq!(
+        words(&[("scan.bounded.mode", "latest-offset")]),
+        "Extent { start: Earliest, bound: Some(Latest) }"
+    );
+    assert_eq!(
+        words(&[
+            ("properties.group.id", "g"),
+            ("scan.bounded.mode", "timestamp"),
+            ("scan.bounded.timestamp-millis", "5"),
+        ]),
+        "Extent { start: Group(None), bound: Some(TimestampMs(5)) }"
+    );
+    assert_eq!(
+        words(&[
+            ("scan.bounded.mode", "specific-offsets"),
+            ("scan.bounded.specific-offsets", "partition:0,offset:42"),
+        ]),
+        "Extent { start: Earliest, bound: Some(Specific({0: 42}, Latest)) }"
+    );
+}
+
+#[test]
+fn the_words_by_which_a_checkpoint_knows_a_table_stay_the_same() {
+    assert_eq!(table(&[("topic", "b;a")]).describe_source(), "Kafka topic a;b");
+    let bounded = table(&[("topic-pattern", "a.*"), ("scan.bounded.mode", "latest-offset")]);
+    assert_eq!(bounded.describe_source(), "Kafka topics matching a.*, bounded");
+    assert_eq!(table(&[("topic", "a")]).describe_sink(), "Kafka topic a");
+}
