@@ -28,7 +28,7 @@ impl Options {
         self.0.get(key).map(String::as_str)
     }
 
-    pub fn required(&self, key: &str) -> Result<&str, OptionError> {
+    pub(crate) fn required(&self, key: &str) -> Result<&str, OptionError> {
         self.text(key).ok_or_else(|| OptionError::new(key, format!("the option '{key}' is missing")))
     }
 

@@ -22,7 +22,7 @@ const EXTENSION: &str = "rows";
 pub(crate) struct Batch {
     pub first: u64,
     pub end: u64,
-    pub bytes: u64,
+    bytes: u64,
     checksum: u32,
 }
 

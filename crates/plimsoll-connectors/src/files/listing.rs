@@ -56,7 +56,7 @@ impl Location {
         Self { path, base: base.into(), peeked: Vec::new(), opened: Arc::default() }
     }
 
-    pub fn is_stdin(&self) -> bool {
+    pub(super) fn is_stdin(&self) -> bool {
         self.path == Path::new("-")
     }
 
@@ -137,7 +137,7 @@ impl Location {
     }
 
     /// Whether files that are written in `folder` would be read as part of this, now or in a later run.
-    pub fn would_read(&self, folder: &Path, file_name: &str) -> bool {
+    pub(super) fn would_read(&self, folder: &Path, file_name: &str) -> bool {
         let ((start, rest), (folder, to_create)) = (resolved(&self.path), resolved(folder));
         let file = folder.join(to_create).join(file_name);
         if !self.is_glob() {

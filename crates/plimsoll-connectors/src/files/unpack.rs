@@ -11,7 +11,6 @@ use plimsoll_engine::{IoContext, Result};
 
 use super::parquet;
 
-pub(super) const PARQUET: &[u8] = b"PAR1";
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 const UNREADABLE: [(&[u8], &str); 5] = [

@@ -20,8 +20,8 @@ const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(20);
 pub(super) struct Broker {
     /// It holds no secret.
     pub url: String,
-    pub keep_alive: Duration,
     pub client_id: Option<String>,
+    keep_alive: Duration,
     table: String,
     host: String,
     port: u16,

@@ -43,7 +43,7 @@ pub(super) trait Role: Send + 'static {
 
 pub(super) struct State<R> {
     pub role: R,
-    pub is_connected: bool,
+    is_connected: bool,
     /// What the job must fail with.
     pub failure: Option<String>,
     trouble: Option<String>,

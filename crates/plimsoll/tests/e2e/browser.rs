@@ -1,7 +1,6 @@
 //! Headless Chromium, driven over WebDriver. It needs `chromium` and `chromedriver`, and no broker.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -79,7 +78,7 @@ impl Browser {
 
     /// Saves the whole page, wide and narrow, light and dark, as `target/screenshots/NAME-wide-light.png` and
     /// so on. Fails if the page is wider than its window.
-    pub fn screenshots(&self, name: &str) -> PathBuf {
+    pub fn screenshots(&self, name: &str) {
         let folder = repository().join("target/screenshots");
         std::fs::create_dir_all(&folder).unwrap();
         for (size, width) in [("narrow", NARROW), ("wide", WIDE)] {
@@ -94,7 +93,6 @@ impl Browser {
                 assert_eq!(self.eval("document.documentElement.scrollWidth"), width, "{name} overflows");
             }
         }
-        folder
     }
 
     fn set_window(&self, width: u32, scheme: &str) {

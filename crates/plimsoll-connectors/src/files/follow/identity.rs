@@ -15,7 +15,7 @@ const MAX_OPENING_BYTES: u64 = 16 << 10;
 const CLOSING_BYTES: u64 = 1024;
 
 /// The hash of a range of a file.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Probe {
     start: u64,
     end: u64,

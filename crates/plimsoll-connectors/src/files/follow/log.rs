@@ -238,7 +238,7 @@ mod tests {
     const KEPT: &[&[u8]] = &[
         // The path, and three files.
         b"\x05a.log\x03",
-        // The name and inode of an empty file, the rest of its identity, that it is skipped, and its bookmark.
+        // An empty file: its name and inode, the rest of its identity, that it is skipped, its bookmark.
         b"\x07a.log.2\x05",
         &[0; 9],
         b"\x00",

@@ -19,10 +19,10 @@ use plimsoll_engine::{IoContext, Result};
 
 pub(super) use self::source::ParquetSource;
 pub(super) use self::writer::{COMPRESSION, ParquetEncoding, ParquetWriter};
-use super::unpack::PARQUET;
 use crate::format::{Encoder, Format, lines_of};
 use crate::text::TimeStyle;
 
+const MARK: &[u8] = b"PAR1";
 const BATCH_ROWS: usize = 8192;
 
 /// Such a file both starts and ends with its mark.
@@ -31,7 +31,7 @@ pub fn is_parquet(path: &Path) -> bool {
         let (mut first, mut last) = ([0; 4], [0; 4]);
         file.read_exact_at(&mut first, 0)?;
         file.read_exact_at(&mut last, file.metadata()?.len().saturating_sub(4))?;
-        Ok(first == PARQUET && last == PARQUET)
+        Ok(first == MARK && last == MARK)
     };
     path.is_file() && File::open(path).and_then(has_marks).unwrap_or(false)
 }

@@ -11,7 +11,7 @@ use crate::kafka::topic::{Topic, address};
 use crate::services::{KAFKA, setting};
 
 /// More tasks than one TaskManager has slots.
-pub const SPREAD: &str = "--parallelism 5";
+const SPREAD: &str = "--parallelism 5";
 
 /// The shared cluster has slots for one such job.
 pub fn take_turn() -> MutexGuard<'static, ()> {

@@ -21,7 +21,7 @@ const PROCESSES_PER_NODE: u32 = 2;
 /// Whatever the autoscaler has left running is released when this is dropped.
 pub struct Site {
     pub sandbox: Sandbox,
-    pub cluster: Cluster,
+    cluster: Cluster,
     rest: Rest,
     job: String,
     _network: Network,
