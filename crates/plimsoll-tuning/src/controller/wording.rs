@@ -1,14 +1,24 @@
 //! Each decision as a sentence with its numbers.
 
-use crate::layout::Layout;
+use crate::layout::{Layout, RegionLayout};
 use crate::model::{OperatorCost, Profile, Role};
 
 pub fn format_rate(rows_per_s: f64) -> String {
+    // Each form starts where the one below would round up to it.
     match rows_per_s {
-        1e6.. => format!("{:.2} million rows/s", rows_per_s / 1e6),
-        1e4.. => format!("{:.0},000 rows/s", rows_per_s / 1e3),
+        999_500.0.. => format!("{:.2} million rows/s", rows_per_s / 1e6),
+        9_999.5.. => format!("{:.0},000 rows/s", rows_per_s / 1e3),
         _ => format!("{rows_per_s:.0} rows/s"),
     }
+}
+
+fn change_of_cuts(from: &RegionLayout, to: &RegionLayout) -> String {
+    if from.pipelines.len() != to.pipelines.len() {
+        return format!("from {} to {} pipelines", from.pipelines.len(), to.pipelines.len());
+    }
+    let [from, to] =
+        [from, to].map(|region| region.pipelines.iter().map(usize::to_string).collect::<Vec<_>>().join("+"));
+    format!("from {from} to {to} operators in its pipelines")
 }
 
 fn changes(profile: &Profile, from: &Layout, to: &Layout) -> String {
@@ -16,8 +26,7 @@ fn changes(profile: &Profile, from: &Layout, to: &Layout) -> String {
     let changes = regions.map(|(index, (from, to))| {
         let replicas = (from.replicas != to.replicas)
             .then(|| format!("from {} to {} replicas", from.replicas, to.replicas));
-        let cuts = (from.pipelines != to.pipelines)
-            .then(|| format!("from {} to {} pipelines", from.pipelines.len(), to.pipelines.len()));
+        let cuts = (from.pipelines != to.pipelines).then(|| change_of_cuts(from, to));
         let name = profile.name_of(index, 0..profile.regions[index].operators.len());
         format!("[{name}] goes {}", replicas.into_iter().chain(cuts).collect::<Vec<_>>().join(" and "))
     });
@@ -89,5 +98,25 @@ pub(super) fn limit(operator: &OperatorCost, is_skewed: bool, rows_per_s: f64) -
         }
         Role::Sink => format!("At {rate}, the sink ({name}) limits the job, so it is left as it is."),
         _ => format!("At {rate}, the source ({name}) limits the job, so it is left as it is."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_that_rounds_up_takes_the_next_form() {
+        assert_eq!(format_rate(9_999.4), "9999 rows/s");
+        assert_eq!(format_rate(9_999.6), "10,000 rows/s");
+        assert_eq!(format_rate(999_499.0), "999,000 rows/s");
+        assert_eq!(format_rate(999_500.0), "1.00 million rows/s");
+    }
+
+    #[test]
+    fn a_cut_that_moves_is_told_from_one_that_is_added() {
+        let Layout(regions) = "1x3,1x1+2,1x2+1".parse::<Layout>().unwrap();
+        assert_eq!(change_of_cuts(&regions[0], &regions[1]), "from 1 to 2 pipelines");
+        assert_eq!(change_of_cuts(&regions[1], &regions[2]), "from 1+2 to 2+1 operators in its pipelines");
     }
 }
