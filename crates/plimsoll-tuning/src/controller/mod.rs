@@ -81,8 +81,10 @@ pub struct Controller {
     easy_rates: Vec<f64>,
     patience_samples: usize,
     has_scaled_in: bool,
-    /// What seems to limit the job, for how many samples it has, and what has been said before.
-    limit: (Option<(usize, usize)>, usize),
+    /// The region and operator that seem to limit the job, and for how many samples on end they have.
+    limit: Option<(usize, usize)>,
+    limit_samples: usize,
+    /// The limits that have been reported.
     noted: Vec<(usize, usize)>,
 }
 
@@ -112,7 +114,8 @@ impl Controller {
             easy_rates: Vec::new(),
             patience_samples: PATIENCE_SAMPLES.0,
             has_scaled_in: false,
-            limit: (None, 0),
+            limit: None,
+            limit_samples: 0,
             noted: Vec::new(),
         }
     }
@@ -167,7 +170,7 @@ impl Controller {
 
     fn change(&mut self, layout: Layout, reason: String) -> Option<Decision> {
         self.layout.clone_from(&layout);
-        self.limit = (None, 0);
+        self.limit = None;
         Some(Decision::Change { predicted_rows_per_s: self.predicted(&layout), layout, reason })
     }
 
@@ -264,7 +267,7 @@ impl Controller {
     }
 
     fn scale_in(&mut self, rows_per_s: f64) -> Option<Decision> {
-        self.limit = (None, 0);
+        self.limit = None;
         self.uncontended_s.clear();
         self.easy_rates.push(rows_per_s);
         if self.easy_rates.len() < self.patience_samples {
@@ -297,8 +300,9 @@ impl Controller {
         let limit = (is_skewed || operators[costliest].role != Role::Work)
             .then_some((region, if is_skewed { hottest } else { costliest }));
         let limit = limit.filter(|limit| is_pipeline_bound && !self.noted.contains(limit));
-        self.limit = (limit, if limit == self.limit.0 { self.limit.1 + 1 } else { 1 });
-        let limit = limit.filter(|_| self.limit.1 >= AGREEING_SAMPLES)?;
+        self.limit_samples = if limit == self.limit { self.limit_samples + 1 } else { 1 };
+        self.limit = limit;
+        let limit = limit.filter(|_| self.limit_samples >= AGREEING_SAMPLES)?;
         self.noted.push(limit);
         Some(Decision::Note(wording::limit(&operators[limit.1], is_skewed, self.window.rate().0)))
     }
