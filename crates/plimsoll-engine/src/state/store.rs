@@ -16,6 +16,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::keys::KEY_GROUPS;
 
 const PARTIAL: &str = "partial";
+const CHECKPOINT_PREFIX: &str = "checkpoint-";
 const ATTACHMENT_PREFIX: &str = "rows-";
 
 pub(crate) struct Store {
@@ -33,9 +34,10 @@ pub fn sync_folder(folder: &Path) -> Result<()> {
     File::open(folder).and_then(|folder| folder.sync_all()).doing("sync", folder)
 }
 
-fn parse_name(name: &str) -> Option<(u64, u64)> {
-    let (id, rows_out) = name.strip_prefix("checkpoint-")?.split_once('-')?;
-    Some((id.parse().ok()?, rows_out.parse().ok()?))
+/// The two numbers in the name of a checkpoint or of an attachment. Any other file is someone else's.
+fn numbers_in(name: &str, prefix: &str) -> Option<(u64, u64)> {
+    let (first, second) = name.strip_prefix(prefix)?.split_once('-')?;
+    Some((first.parse().ok()?, second.parse().ok()?))
 }
 
 impl Store {
@@ -100,8 +102,11 @@ impl Store {
 
     /// The newest checkpoint that is safe to resume from. This changes nothing on disk.
     pub fn load(&mut self) -> Result<Option<Checkpoint>> {
-        let mut found: Vec<_> =
-            self.names()?.into_iter().filter_map(|name| Some((parse_name(&name)?, name))).collect();
+        let mut found: Vec<_> = self
+            .names()?
+            .into_iter()
+            .filter_map(|name| Some((numbers_in(&name, CHECKPOINT_PREFIX)?, name)))
+            .collect();
         found.sort();
         while let Some(((id, rows_out), name)) = found.pop() {
             self.last_id = self.last_id.max(id);
@@ -192,13 +197,13 @@ impl Store {
             operators.push((signature.clone(), stored));
         }
         let bytes = format::encode(&Body { finished, position, rows_out, operators })?;
-        let name = format!("checkpoint-{id:08}-{rows_out}");
+        let name = format!("{CHECKPOINT_PREFIX}{id:08}-{rows_out}");
         self.write_atomically(&name, |file| file.write_all(&bytes))?;
 
         let needed: Vec<&String> =
             attached.values().chain(self.attached.values()).chain(&self.newest).collect();
         for old in self.names()?.iter().filter(|old| **old != name && !needed.contains(old)) {
-            if old.starts_with(ATTACHMENT_PREFIX) || parse_name(old).is_some() {
+            if numbers_in(old, ATTACHMENT_PREFIX).or(numbers_in(old, CHECKPOINT_PREFIX)).is_some() {
                 fs::remove_file(self.folder.join(old)).doing("remove", self.folder.join(old))?;
             }
         }
@@ -235,5 +240,27 @@ impl Store {
         }
         written.doing("write", &path)?;
         sync_folder(&self.folder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_removes_only_the_files_of_older_ones() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["rows-2024.csv", "rows-1-0"] {
+            fs::write(folder.path().join(name), "").unwrap();
+        }
+        let mut store = Store::open(folder.path()).unwrap();
+        for id in 1..=3 {
+            let checkpoint =
+                Checkpoint { id, finished: false, position: 0, rows_out: 0, operators: Vec::new() };
+            store.write(&checkpoint).unwrap();
+        }
+        let mut names = store.names().unwrap();
+        names.sort();
+        assert_eq!(names, ["checkpoint-00000002-0", "checkpoint-00000003-0", "lock", "rows-2024.csv"]);
     }
 }
