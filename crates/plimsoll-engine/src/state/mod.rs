@@ -34,7 +34,9 @@ pub struct Part {
 
 impl Part {
     pub fn encode(group: usize, state: &impl Serialize) -> Result<Self> {
-        Ok(Self { group, bytes: postcard::to_stdvec(state)?, files: Vec::new() })
+        let bytes = postcard::to_stdvec(state)
+            .map_err(|cause| Error::State(format!("the state cannot be saved: {cause}")))?;
+        Ok(Self { group, bytes, files: Vec::new() })
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
@@ -100,4 +102,21 @@ pub(crate) fn batch_to_bytes(batch: &RecordBatch) -> Result<Vec<u8>> {
 pub(crate) fn batch_from_bytes(bytes: &[u8]) -> Result<RecordBatch> {
     let batch = StreamReader::try_new(bytes, None)?.next();
     Ok(batch.ok_or_else(|| Error::State("a saved batch of rows is empty".into()))??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Serialize)]
+    struct Flattened {
+        #[serde(flatten)]
+        rest: BTreeMap<String, u8>,
+    }
+
+    #[test]
+    fn state_that_cannot_be_saved_is_not_called_unreadable() {
+        let error = Part::encode(0, &Flattened { rest: BTreeMap::new() }).err().unwrap();
+        assert!(error.to_string().starts_with("the state cannot be saved"), "{error}");
+    }
 }
