@@ -125,7 +125,8 @@ impl Logger {
             Some(share) if rejected as f64 > share * records.max(MIN_RECORDS_FOR_SHARE) as f64 => {
                 Err(Error::Rejected(format!(
                     "{rejected} of the first {records} rows were rejected, which is over the limit of {}%. The last: {}",
-                    share * 100.0,
+                    // The narrower type hides the product's rounding error.
+                    (share * 100.0) as f32,
                     row.describe()
                 )))
             }
@@ -180,5 +181,35 @@ impl Operator for Logger {
 
     fn save(&mut self) -> Result<Vec<Part>> {
         Ok(vec![Part::encode(0, &(&self.late.written, &self.rejects.written))?])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_on_rejects_is_shown_as_it_was_given() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = |name: &str| {
+            SideFile::resume(folder.path().join(name), u64::MAX, None, Written::default()).unwrap()
+        };
+        let mut logger = Logger {
+            options: LedgerOptions { max_rejected_share: Some(0.07), ..LedgerOptions::default() },
+            control: Control::default(),
+            late: open("late"),
+            rejects: open("rejects"),
+            waiting: Vec::new(),
+        };
+        let row = Aside {
+            position: 0,
+            verdict: Verdict::Rejected,
+            place: None,
+            operator: None,
+            text: Vec::new(),
+            reason: "bad".into(),
+        };
+        let error = (0..100).try_for_each(|_| logger.log(&row)).unwrap_err();
+        assert!(error.to_string().contains("over the limit of 7%"), "{error}");
     }
 }
