@@ -21,7 +21,11 @@ impl FromStr for Zone {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let offset = name.strip_prefix("GMT").unwrap_or(name).parse().ok().map(Self::Fixed);
+        let text = name.strip_prefix("GMT").unwrap_or(name);
+        // chrono ignores whatever follows the minutes.
+        let ends_at_minutes = text.ends_with(|last: char| last.is_ascii_digit())
+            && text.bytes().filter(u8::is_ascii_digit).count() == 4;
+        let offset = text.parse::<FixedOffset>().ok().filter(|_| ends_at_minutes).map(Self::Fixed);
         let zone = if ["UTC", "GMT", "Z"].contains(&name) {
             Some(Self::Utc)
         } else {
@@ -92,7 +96,7 @@ impl Zone {
     }
 
     /// The earliest time that the clocks show from `instant_ms` on. Unlike what they show, it never falls.
-    pub fn floor_ms(self, instant_ms: i64) -> i64 {
+    pub(crate) fn floor_ms(self, instant_ms: i64) -> i64 {
         let (mut high_ms, later_offset_ms) =
             (self.wall_ms(instant_ms), self.offset_ms(instant_ms.saturating_add(DAY_MS)));
         let mut low_ms = instant_ms.saturating_add(later_offset_ms).min(high_ms);
@@ -113,6 +117,16 @@ mod tests {
     use super::*;
 
     const MINUTE_MS: i64 = 60_000;
+
+    #[test]
+    fn nothing_may_follow_the_minutes_of_an_offset() {
+        for name in ["GMT+08:00", "+08:00", "+0800"] {
+            assert_eq!(name.parse::<Zone>().unwrap().to_string(), "GMT+08:00");
+        }
+        for name in ["GMT+08:00:30", "+08:00 Europe/Paris", "+08000"] {
+            assert!(name.parse::<Zone>().is_err(), "{name}");
+        }
+    }
 
     #[test]
     fn floors_and_passings_agree_with_walking_the_clock_through_its_changes() {
