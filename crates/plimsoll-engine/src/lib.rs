@@ -20,16 +20,16 @@ mod state;
 mod tuning;
 mod zone;
 
-pub use aside::{Verdict, format_time};
+pub use aside::format_time;
 pub use error::{Error, IoContext, Result, panic_message};
-pub use flow::{Change, Flow, Mark, Marks, Rows, batch_of};
+pub use flow::{Change, batch_of};
 pub use graph::{DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_ROWS_AHEAD, EventTime, Graph, Stream, Table};
 pub use intake::{EVENT_TIME_RANGE_MS, add_rejects};
 pub use ledger::LedgerOptions;
-pub use operator::{Blueprint, Context, Guess, Identity, Kind, Operator};
+pub use operator::{Blueprint, Context};
 pub use runtime::{
     Control, Explanation, Inflow, Options, Outcome, PartitionStatus, Stage, Status, TableStatus, explain, run,
 };
-pub use state::{Action, Part, Pending, Signature, sync_folder};
+pub use state::{Action, Pending, Signature, sync_folder};
 pub use tuning::{OperatorStatus, Reconfiguration, RegionStatus, Tuning, TuningStatus};
 pub use zone::Zone;

@@ -22,7 +22,7 @@ pub use self::control::Control;
 pub use self::explain::{Explanation, Stage, explain};
 pub use self::launch::run;
 pub(crate) use self::pool::Pool;
-pub use self::shuffle::timer_rank;
+pub(crate) use self::shuffle::timer_rank;
 pub use self::status::{Inflow, Outcome, PartitionStatus, Status, TableStatus};
 use crate::ledger::LedgerOptions;
 use crate::tuning::Tuning;

@@ -60,6 +60,7 @@ struct Attempt {
     holds: bool,
 }
 
+/// The replica fills in the name of the operator.
 fn failure(cause: String) -> Error {
     Error::Operator { operator: String::new(), cause }
 }
