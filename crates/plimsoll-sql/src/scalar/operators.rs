@@ -19,7 +19,7 @@ use plimsoll_connectors::did_you_mean;
 
 use super::cast::{cast, cast_array};
 use super::{Scalar, bounded_text, decimal, reason};
-use crate::types::{DAY_INTERVAL, MONTH_INTERVAL, TIMESTAMP_MS, common_type, type_name};
+use crate::types::{DAY_INTERVAL, MONTH_INTERVAL, TIMESTAMP_MS, as_decimal, common_type, type_name};
 
 /// Casts all to their common type. A string may stand for a time, and a constant string for a number.
 pub(crate) fn unify(values: Vec<Scalar>) -> Result<Vec<Scalar>, String> {
@@ -33,7 +33,25 @@ pub(crate) fn unify(values: Vec<Scalar>) -> Result<Vec<Scalar>, String> {
             || format!("{} and {} do not mix; add a CAST", type_name(&so_far), type_name(&value.data_type));
         common_type(&so_far, &value.data_type).ok_or_else(mismatch)
     })?;
-    values.into_iter().map(|value| cast(value, &common)).collect()
+    values.into_iter().map(|value| cast_without_rounding(value, &common)).collect()
+}
+
+/// Refuses a constant string that would lose digits, since `n = '1.5'` would then hold for 1.
+fn cast_without_rounding(value: Scalar, to: &DataType) -> Result<Scalar, String> {
+    let converted = cast(value.clone(), to)?;
+    if let Some(text) = value.constant().and_then(|constant| constant.try_as_str()?)
+        && let Some((_, scale)) = as_decimal(to)
+    {
+        let fraction = text.trim().split_once('.').map_or("", |(_, digits)| digits.trim_end_matches('0'));
+        if fraction.len() > scale as usize || text.contains(['e', 'E']) {
+            return Err(format!(
+                "{} is not written as a value of {}; leave out the quotes",
+                value.text,
+                type_name(to)
+            ));
+        }
+    }
+    Ok(converted)
 }
 
 pub(crate) fn expect_boolean(value: Scalar) -> Result<Scalar, String> {
