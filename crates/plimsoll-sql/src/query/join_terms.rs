@@ -1,5 +1,6 @@
 //! Sorts the parts of a join's condition into keys, bounds in time, filters of one side, and the rest.
 
+use arrow::datatypes::DataType;
 use datafusion_expr::Operator;
 use plimsoll_engine::Zone;
 use plimsoll_engine::keys::can_be_key;
@@ -8,7 +9,10 @@ use sqlparser::ast::{BinaryOperator, Expr};
 use crate::binder::{Binder, interval_ms};
 use crate::plan::Role;
 use crate::scalar::Scalar;
+use crate::scalar::cast::cast;
+use crate::scalar::decimal::scale_if_too_wide;
 use crate::scalar::operators::{binary, unify};
+use crate::types::MAX_PRECISION;
 use crate::zone::job_zone;
 
 /// The left time less the right, as far as it is bounded.
@@ -40,6 +44,11 @@ impl Sides<'_> {
             _ => return None,
         };
         binary(pair[0].clone(), Operator::Eq, pair[1].clone()).ok()?;
+        if let Some(scale) = scale_if_too_wide(&pair) {
+            // Nothing is rounded. What overflows to NULL is beyond every value of the other side.
+            let exact = DataType::Decimal128(MAX_PRECISION as u8, scale);
+            return Some([cast(pair[0].clone(), &exact).ok()?, cast(pair[1].clone(), &exact).ok()?]);
+        }
         unify(pair).ok().filter(|pair| can_be_key(&pair[0].data_type))?.try_into().ok()
     }
 

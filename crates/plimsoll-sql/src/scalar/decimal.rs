@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Decimal128Array, Decimal128Builder};
+use arrow::compute::kernels::cmp;
 use arrow::datatypes::{DataType, Decimal128Type, i256};
 use arrow::error::ArrowError;
 use datafusion_expr::Operator;
@@ -10,7 +11,7 @@ use datafusion_expr::Operator;
 use super::Scalar;
 use super::cast::cast;
 use super::operators::spelling;
-use crate::types::{as_decimal, decimal};
+use crate::types::{MAX_PRECISION, as_decimal, decimal};
 
 fn power_of_ten(exponent: i32) -> Option<i256> {
     i256::from_i128(10).checked_pow(exponent.try_into().ok()?)
@@ -23,6 +24,32 @@ fn scaled_quotient(numerator: i256, denominator: i256, shift: i32) -> Option<i25
     let (quotient, remainder) = (numerator.checked_div(denominator)?, numerator.checked_rem(denominator)?);
     let rounds_away = remainder.wrapping_abs() >= denominator.wrapping_abs() - remainder.wrapping_abs();
     Some(if rounds_away { quotient + numerator.signum() * denominator.signum() } else { quotient })
+}
+
+/// The greatest scale of the exact numbers among `values`, if no DECIMAL holds the digits of them all.
+pub(crate) fn scale_if_too_wide(values: &[Scalar]) -> Option<i8> {
+    let shapes = || values.iter().filter_map(|value| as_decimal(&value.data_type));
+    let whole_digits = shapes().map(|(precision, scale)| precision - scale).max()?;
+    let scale = shapes().map(|(_, scale)| scale).max()?;
+    (whole_digits + scale > MAX_PRECISION).then_some(scale as i8)
+}
+
+/// Compares two exact numbers in twice the digits of a DECIMAL, which hold any at `scale`.
+pub(super) fn compare_widened(op: Operator, args: &[Scalar], scale: i8) -> Scalar {
+    let wide = DataType::Decimal256(2 * MAX_PRECISION as u8, scale);
+    Scalar::kernel(spelling(op), args, DataType::Boolean, move |args| {
+        let (left, right) = (arrow::compute::cast(&args[0], &wide)?, arrow::compute::cast(&args[1], &wide)?);
+        Ok(Arc::new(match op {
+            Operator::IsDistinctFrom => cmp::distinct(&left, &right)?,
+            Operator::IsNotDistinctFrom => cmp::not_distinct(&left, &right)?,
+            Operator::Eq => cmp::eq(&left, &right)?,
+            Operator::NotEq => cmp::neq(&left, &right)?,
+            Operator::Lt => cmp::lt(&left, &right)?,
+            Operator::LtEq => cmp::lt_eq(&left, &right)?,
+            Operator::Gt => cmp::gt(&left, &right)?,
+            _ => cmp::gt_eq(&left, &right)?,
+        }))
+    })
 }
 
 /// Both sides are exact numbers.

@@ -112,11 +112,15 @@ pub(crate) fn binary(left: Scalar, op: Operator, right: Scalar) -> Result<Scalar
         _ if left.data_type.is_nested() || right.data_type.is_nested() => {
             Err("values of ROW and ARRAY types cannot be compared".into())
         }
-        _ => compare(op, unify(vec![left, right])?),
+        _ => compare(op, vec![left, right]),
     }
 }
 
 fn compare(op: Operator, args: Vec<Scalar>) -> Result<Scalar, String> {
+    if let Some(scale) = decimal::scale_if_too_wide(&args) {
+        return Ok(decimal::compare_widened(op, &args, scale));
+    }
+    let args = unify(args)?;
     if !args[0].data_type.is_floating()
         || matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
     {
@@ -265,10 +269,11 @@ pub(crate) fn case(branches: Vec<(Scalar, Scalar)>, otherwise: Scalar) -> Result
 
 /// The first of `values` is looked for among the rest.
 pub(crate) fn is_in(values: Vec<Scalar>) -> Result<Scalar, String> {
-    let values = unify(values)?;
+    let is_too_wide = decimal::scale_if_too_wide(&values).is_some();
+    let values = if is_too_wide { values } else { unify(values)? };
     let constants = values[1..].iter().map(|value| value.constant().cloned()).collect::<Option<Vec<_>>>();
     let Some(constants) =
-        constants.filter(|constants| constants.len() > 2 && !values[0].data_type.is_nested())
+        constants.filter(|constants| constants.len() > 2 && !is_too_wide && !values[0].data_type.is_nested())
     else {
         let tests = values[1..].iter().map(|value| binary(values[0].clone(), Operator::Eq, value.clone()));
         return balanced(&tests.collect::<Result<Vec<_>, _>>()?, Operator::Or);
