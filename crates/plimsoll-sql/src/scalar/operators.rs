@@ -13,7 +13,7 @@ use arrow::error::ArrowError;
 use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::expressions::{
-    BinaryExpr, CaseExpr, Column, InListExpr, IsNullExpr, LikeExpr, NegativeExpr, NotExpr,
+    BinaryExpr, CaseExpr, Column, InListExpr, IsNullExpr, LikeExpr, NotExpr,
 };
 use plimsoll_connectors::did_you_mean;
 
@@ -239,8 +239,11 @@ pub(crate) fn negate(value: Scalar) -> Result<Scalar, String> {
     if !value.data_type.is_numeric() && ![DAY_INTERVAL, MONTH_INTERVAL].contains(&value.data_type) {
         return Err(format!("`-` cannot be applied to {}", type_name(&value.data_type)));
     }
-    let (expr, data_type) = (Arc::new(NegativeExpr::new(value.expr.clone())), value.data_type.clone());
-    Ok(Scalar::of("-", &[value], expr, data_type))
+    // DataFusion's negation wraps in a column, but fails on a constant.
+    let data_type = value.data_type.clone();
+    Ok(Scalar::kernel("-", &[value], data_type, |args| {
+        arrow::compute::kernels::numeric::neg_wrapping(&args[0])
+    }))
 }
 
 pub(crate) fn not(value: Scalar) -> Result<Scalar, String> {
