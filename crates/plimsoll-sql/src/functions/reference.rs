@@ -98,7 +98,7 @@ WEEK | time | the ISO week, 1 to 53
 DAYOFYEAR | time | 1 to 366
 DAYOFMONTH | time | 1 to 31
 DAYOFWEEK | time | 1 for Sunday to 7 for Saturday
-HOUR | time | 0 to 23
+HOUR | time | 0 to 23. This and the next two also take a `TIME`
 MINUTE | time | 0 to 59
 SECOND | time | 0 to 59
 COUNT | value | the values that are not NULL. `COUNT(*)` counts rows

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray, StringBuilder};
 use arrow::compute::cast as arrow_cast;
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Int64Type, Time32MillisecondType, TimeUnit, TimestampMillisecondType};
 use arrow::error::ArrowError;
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use datafusion_common::ScalarValue;
@@ -198,7 +198,19 @@ fn convert_zone(call: Call) -> Result<Scalar, String> {
 }
 
 fn field_of_same_name(call: Call) -> Result<Scalar, String> {
-    extract(call.name, call.timestamp(0)?)
+    extract(call.name, timestamp_with_field(call.name, &call)?)
+}
+
+/// The first argument. For the fields that it has, a TIME is taken as on the first day of 1970.
+fn timestamp_with_field(field: &str, call: &Call) -> Result<Scalar, String> {
+    let is_time_of_day = matches!(call.args[0].data_type, DataType::Time32(_));
+    if !is_time_of_day || !matches!(field, "HOUR" | "MINUTE" | "SECOND" | "MILLISECOND") {
+        return call.timestamp(0);
+    }
+    Ok(Scalar::kernel("ON 1970-01-01", &call.args[..1], TIMESTAMP_MS, |args| {
+        let times = args[0].as_primitive::<Time32MillisecondType>();
+        Ok(Arc::new(times.unary::<_, TimestampMillisecondType>(i64::from)))
+    }))
 }
 
 pub(crate) fn extract(field: &str, time: Scalar) -> Result<Scalar, String> {
@@ -219,7 +231,7 @@ pub(crate) fn extract(field: &str, time: Scalar) -> Result<Scalar, String> {
         "EPOCH" => |time| time.and_utc().timestamp(),
         _ => return Err(format!("extracting {field} is not supported")),
     };
-    let time = Call { name: "EXTRACT", args: vec![time] }.timestamp(0)?;
+    let time = timestamp_with_field(field, &Call { name: "EXTRACT", args: vec![time] })?;
     let time = if field == "EPOCH" { time } else { on_the_clock(time) };
     if field == "MILLISECOND" {
         return Ok(of_moment(field, time, DataType::Int64, move |time| Some(function(time))));
