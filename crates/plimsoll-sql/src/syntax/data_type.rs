@@ -156,9 +156,8 @@ fn simple(parser: &mut Parser, name: &str, span: Span) -> Result<DataType> {
                 _ => TimeUnit::Nanosecond,
             };
             take_words(parser, &["WITHOUT", "TIME", "ZONE"]);
-            let is_instant =
-                name == "TIMESTAMP_LTZ" || take_words(parser, &["WITH", "LOCAL", "TIME", "ZONE"]);
-            if is_instant { instant(unit) } else { DataType::Timestamp(unit, None) }
+            // `WITH LOCAL TIME ZONE` has been respelled as this name.
+            if name == "TIMESTAMP_LTZ" { instant(unit) } else { DataType::Timestamp(unit, None) }
         }
         ("MAP" | "MULTISET" | "BYTES" | "BINARY" | "VARBINARY" | "RAW" | "INTERVAL", _) => {
             return Err(SqlError::unsupported(span, &format!("the type {name}")));

@@ -61,6 +61,16 @@ fn starts_with_final_or_running(tokens: &[TokenWithSpan]) -> bool {
         && is_sign(tokens, 2, &Token::LParen)
 }
 
+/// The tokens of the precision, if these start with `TIMESTAMP [(p)] WITH LOCAL TIME ZONE`.
+fn precision_of_instant(tokens: &[TokenWithSpan]) -> Option<&[TokenWithSpan]> {
+    let has_precision = is_sign(tokens, 1, &Token::LParen) && is_sign(tokens, 3, &Token::RParen);
+    let end = if has_precision { 4 } else { 1 };
+    let zone = [Keyword::WITH, Keyword::LOCAL, Keyword::TIME, Keyword::ZONE];
+    let is_instant = is(tokens, 0, Keyword::TIMESTAMP)
+        && zone.iter().enumerate().all(|(index, &keyword)| is(tokens, end + index, keyword));
+    is_instant.then(|| &tokens[1..end])
+}
+
 /// Whether the last tokens are `) alias` or `) AS alias`.
 fn ends_with_alias_of_query(tokens: &[TokenWithSpan]) -> bool {
     let back = |count: usize| tokens.len().wrapping_sub(count);
@@ -128,6 +138,9 @@ pub(super) fn rewrite(mut rest: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> 
         } else if is_in_measures && starts_with_final_or_running(rest) {
             out.push(rest[1].clone());
             taken = 2;
+        } else if let Some(precision) = precision_of_instant(rest) {
+            out.extend(at(span, [word("TIMESTAMP_LTZ")]).chain(precision.iter().cloned()));
+            taken = 5 + precision.len();
         } else if is(rest, 0, Keyword::SKIP) && is(rest, 1, Keyword::TO) && is(rest, 3, Keyword::PATTERN) {
             out.extend(at(span, ["SKIP", "TO", "LAST"].map(word)));
             taken = 2;
