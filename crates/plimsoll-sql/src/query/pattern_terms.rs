@@ -175,6 +175,17 @@ impl Dialect for TermBinder {
                     .time
                     .clone()
                     .ok_or_else(|| "MATCH_ROWTIME needs ORDER BY an event time".to_owned())?;
+                let names_the_time = match plain_arguments(function)?[..] {
+                    [] => true,
+                    [column @ (Expr::Identifier(_) | Expr::CompoundIdentifier(_))] => {
+                        self.of_one_row(column, binder)?.1.is_same_as(&time)
+                    }
+                    _ => false,
+                };
+                if !names_the_time {
+                    let message = "MATCH_ROWTIME takes no argument, or the event-time column of ORDER BY";
+                    return Err(SqlError::at(function, message));
+                }
                 Ok(Some(self.navigate(None, time, true, 0)))
             }
             name @ ("PREV" | "NEXT") => Err(format!(
