@@ -59,6 +59,12 @@ impl Destinations<'_> {
             return Err(SqlError::new(span, message));
         }
         let form = self.form(rows, table, span)?;
+        if form == Form::ChangeLog && rows.columns.iter().any(|column| column.name == CHANGE_COLUMN) {
+            let message = format!(
+                "this result is printed as a change log, whose first column is `{CHANGE_COLUMN}`; give its own column `{CHANGE_COLUMN}` another name"
+            );
+            return Err(SqlError::new(span, message));
+        }
         let with_change = |fields: &Fields| {
             let change =
                 (form == Form::ChangeLog).then(|| Field::new(CHANGE_COLUMN, DataType::Utf8, false).into());
