@@ -75,6 +75,9 @@ impl Extensions {
                 format!("{name} needs an argument, since its result may depend on nothing else").into()
             );
         }
+        if self.functions.contains_key(&name.to_uppercase()) {
+            return Err(format!("there is already a function {name}, in upper or lower case").into());
+        }
         self.functions.insert(name.to_uppercase(), Function { arguments, result, body });
         Ok(())
     }
@@ -88,6 +91,9 @@ impl Extensions {
     ) -> Result<()> {
         let DataType::Struct(columns) = declared(name, &format!("ROW({columns})"))? else { return Ok(()) };
         columns.iter().try_for_each(|column| plain(name, column.data_type()))?;
+        if self.operators.contains_key(&name.to_uppercase()) {
+            return Err(format!("there is already an operator {name}, in upper or lower case").into());
+        }
         self.operators.insert(name.to_uppercase(), CustomOperator { name: name.into(), kind, columns, add });
         Ok(())
     }
@@ -125,5 +131,24 @@ impl Function {
                 });
             column_of(&values?, &result).map_err(blame)
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_added_once() {
+        let mut extensions = Extensions::default();
+        let body: FunctionBody = Arc::new(|_| unreachable!());
+        extensions.add_function("twice", &["INT"], "INT", body.clone()).unwrap();
+        let error = extensions.add_function("Twice", &["STRING"], "INT", body).unwrap_err();
+        assert!(error.to_string().contains("already a function Twice"));
+
+        let add: AddToGraph = Arc::new(|_, _, _| unreachable!());
+        extensions.add_operator("twice", OperatorKind::Stateless, "n INT", add.clone()).unwrap();
+        let error = extensions.add_operator("TWICE", OperatorKind::Keyed, "n INT", add).unwrap_err();
+        assert!(error.to_string().contains("already an operator TWICE"));
     }
 }
