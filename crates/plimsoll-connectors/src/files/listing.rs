@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use plimsoll_engine::{Error, IoContext, Result};
@@ -22,6 +23,8 @@ pub struct Location {
     /// What has been read from a pipe already.
     pub(super) peeked: Vec<u8>,
     pub(super) opened: Arc<Mutex<Option<Bytes>>>,
+    /// The job that reads this pipe is stopping.
+    pub(super) closing: Arc<AtomicBool>,
 }
 
 /// As on Flink and Hadoop, these are not data.
@@ -53,7 +56,7 @@ fn resolved(path: &Path) -> (PathBuf, PathBuf) {
 
 impl Location {
     pub fn new(path: PathBuf, base: &Path) -> Self {
-        Self { path, base: base.into(), peeked: Vec::new(), opened: Arc::default() }
+        Self { path, base: base.into(), peeked: Vec::new(), opened: Arc::default(), closing: Arc::default() }
     }
 
     pub(super) fn is_stdin(&self) -> bool {

@@ -1,7 +1,10 @@
 //! `plimsoll run`: inputs, outputs, and the options of the watermark.
 
+use std::io::Write;
+
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use rustix::process::Signal;
 
 use crate::harness::Sandbox;
 
@@ -53,6 +56,32 @@ fn a_pipe_is_answered_row_by_row() {
     assert_eq!([job.line(), job.line()], ["k,n", "a,1"]);
     job.send("b");
     assert_eq!(job.finish().ok().stdout, "b,2\n");
+}
+
+#[test]
+fn a_stop_rejects_a_line_of_which_only_half_comes() {
+    let sandbox = Sandbox::new();
+    let mut job = sandbox.write("job.sql", select_all("-")).start("run job.sql");
+    job.send("a,100\nb,12");
+    assert_eq!([job.line(), job.line()], ["k,n", "a,100"]);
+    job.signal(Signal::TERM);
+    let stopped = job.wait().ok();
+    assert_eq!((stopped.stdout.as_str(), stopped.counts()), ("", [2, 1, 0, 1]));
+    assert_eq!(stopped.logged("reject_files")[0]["text"], "b,12");
+}
+
+#[test]
+fn a_stop_takes_whole_lines_and_leaves_the_rest_in_the_pipe() {
+    let (sandbox, (reader, mut writer)) = (Sandbox::new(), std::io::pipe().unwrap());
+    let rows: String = (0..1_000_000).map(|n| format!("a,{n}\n")).collect();
+    sandbox.write("job.sql", select_all("-"));
+    let mut job = sandbox.spawn(sandbox.command("run job.sql").stdin(reader.try_clone().unwrap()));
+    let sent = rows.clone();
+    std::thread::spawn(move || writer.write_all(sent.as_bytes()));
+    assert_eq!(job.line(), "k,n");
+    job.signal(Signal::TERM);
+    let taken = job.wait().ok().stdout;
+    assert!(taken + &std::io::read_to_string(reader).unwrap() == rows);
 }
 
 #[test]
