@@ -1,5 +1,7 @@
 //! The files that a path stands for.
 
+use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -52,6 +54,49 @@ fn resolved(path: &Path) -> (PathBuf, PathBuf) {
         .ancestors()
         .find_map(|start| Some((start.canonicalize().ok()?, path.strip_prefix(start).ok()?.to_path_buf())));
     known.unwrap_or((PathBuf::new(), path))
+}
+
+/// One level of the path of a file that is yet to be written.
+enum Level<'a> {
+    Named(Cow<'a, str>),
+    /// A partition's folder, of whose name only the start is known.
+    Starting(String),
+}
+
+impl Level<'_> {
+    fn known(&self) -> &str {
+        match self {
+            Self::Named(name) => name,
+            Self::Starting(start) => start,
+        }
+    }
+
+    fn is_hidden(&self) -> bool {
+        is_hidden(Path::new(self.known()))
+    }
+
+    fn may_match(&self, pattern: &str) -> bool {
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+        let fits = |pattern: &str| {
+            glob::Pattern::new(pattern).is_ok_and(|it| it.matches_with(self.known(), options))
+        };
+        // Some value fits whatever is left of the pattern.
+        let start_fits = || pattern.char_indices().any(|(end, _)| fits(&pattern[..end]));
+        fits(pattern) || (matches!(self, Self::Starting(_)) && start_fits())
+    }
+}
+
+/// Whether a glob, given level by level, may list a file, as `Location::present_files` does.
+fn may_list(patterns: &[&str], file: &[Level]) -> bool {
+    match (patterns, file) {
+        ([], inner) => !inner.iter().any(Level::is_hidden),
+        (_, []) => false,
+        (["**", later @ ..], [level, inner @ ..]) => {
+            may_list(later, file) || (level.may_match("*") && may_list(patterns, inner))
+        }
+        ([last], [level, ..]) if level.is_hidden() && !is_hidden(Path::new(last)) => false,
+        ([pattern, later @ ..], [level, inner @ ..]) => level.may_match(pattern) && may_list(later, inner),
+    }
 }
 
 impl Location {
@@ -139,24 +184,18 @@ impl Location {
         }
     }
 
-    /// Whether files that are written in `folder` would be read as part of this, now or in a later run.
-    pub(super) fn would_read(&self, folder: &Path, file_name: &str) -> bool {
+    /// Whether files that are written in `folder`, under a folder for each of the `partition_columns`, may be
+    /// read as part of this, now or in a later run.
+    pub(super) fn would_read(&self, folder: &Path, partition_columns: &[&str], file_name: &str) -> bool {
         let ((start, rest), (folder, to_create)) = (resolved(&self.path), resolved(folder));
-        let file = folder.join(to_create).join(file_name);
-        if !self.is_glob() {
-            return file.strip_prefix(start.join(rest)).is_ok_and(|inner| !inner.ancestors().any(is_hidden));
-        }
-        let options = glob::MatchOptions {
-            require_literal_separator: true,
-            require_literal_leading_dot: true,
-            ..Default::default()
-        };
-        // The folders above the glob may have signs such as `[` in their names.
-        let escaped = Path::new(&glob::Pattern::escape(&start.to_string_lossy())).join(rest);
-        let pattern = glob::Pattern::new(&escaped.to_string_lossy());
-        pattern.is_ok_and(|pattern| {
-            file.ancestors().any(|found| !is_hidden(found) && pattern.matches_path_with(found, options))
-        })
+        // The folders above a glob may have signs such as `[` in their names.
+        let escaped = |path: &Path| PathBuf::from(glob::Pattern::escape(&path.to_string_lossy()));
+        let pattern = if self.is_glob() { escaped(&start).join(rest) } else { escaped(&start.join(rest)) };
+        let patterns: Vec<&str> = pattern.iter().filter_map(OsStr::to_str).collect();
+        let folders = folder.iter().chain(to_create.iter()).map(|name| Level::Named(name.to_string_lossy()));
+        let partitions = partition_columns.iter().map(|column| Level::Starting(format!("{column}=")));
+        let file: Vec<_> = folders.chain(partitions).chain([Level::Named(file_name.into())]).collect();
+        may_list(&patterns, &file)
     }
 
     /// The files of an input that is to be read once.
@@ -179,7 +218,22 @@ mod tests {
         let base = root.path().join("jobs [2024]");
         fs::create_dir_all(base.join("data")).unwrap();
         let location = Location::new(base.join("data/*.csv"), &base);
-        assert!(location.would_read(&base.join("data"), "part.csv"));
-        assert!(!location.would_read(&base.join("data/out"), "part.csv"));
+        assert!(location.would_read(&base.join("data"), &[], "part.csv"));
+        assert!(!location.would_read(&base.join("data/out"), &[], "part.csv"));
+    }
+
+    #[test]
+    fn a_partition_may_have_any_value() {
+        let root = tempfile::tempdir().unwrap();
+        let would_read = |path: &str| {
+            let location = Location::new(root.path().join(path), root.path());
+            location.would_read(&root.path().join("out"), &["day", "k"], "part.csv")
+        };
+        for path in ["out", "out/*/*/*.csv", "out/**/p*.csv", "out/day=2024-*/k=[ab]/*", "out/day=1"] {
+            assert!(would_read(path), "{path}");
+        }
+        for path in ["out/in*.csv", "out/*/*/*.json", "out/k=*", "out/raw/*", "out/day=1/k=a/in.csv"] {
+            assert!(!would_read(path), "{path}");
+        }
     }
 }

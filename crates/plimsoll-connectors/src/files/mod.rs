@@ -56,7 +56,9 @@ pub fn feeds(written: &TableSpec, read: &TableSpec) -> bool {
     };
     let name =
         format!("part-0000-00000000-00000000.{}", format.as_ref().map_or("parquet", Format::extension));
-    Location::new(path, &read.folder).would_read(&folder, &name)
+    let columns: Vec<_> =
+        written.partitioned_by.iter().map(|&column| written.columns[column].name().as_str()).collect();
+    Location::new(path, &read.folder).would_read(&folder, &columns, &name)
 }
 
 /// The option `path`, as written and as resolved.

@@ -27,6 +27,13 @@ fn a_job_does_not_write_among_the_files_that_it_reads() {
 }
 
 #[test]
+fn a_job_does_not_write_partitions_that_it_reads() {
+    let sink = table("out", "").replace("TABLE t", "TABLE o").replace("WITH", "PARTITIONED BY (city) WITH");
+    let sql = format!("{} {sink} INSERT INTO o SELECT * FROM t", table("out/*/*.csv", ""));
+    Sandbox::new().write("out/old/in.csv", CLEAN).job(&sql).fails_saying(&["`o`", "its input `t`"]);
+}
+
+#[test]
 fn neither_sort_nor_place_writes_over_an_input() {
     let (sandbox, problem) = (Sandbox::new(), "[[node]]\nname = 'n'\n[[operator]]\nname = 'a'\n");
     sandbox.write("in.csv", CLEAN).write("problem.toml", problem);
