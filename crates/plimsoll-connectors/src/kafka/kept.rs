@@ -2,6 +2,7 @@
 
 use plimsoll_engine::source::Bookmarks;
 
+use super::extent_file;
 use super::positions::{Extent, Plan};
 use super::source::plan_of;
 use super::topics::{PartitionId, Topics};
@@ -30,41 +31,53 @@ fn bookmarks_are_read() {
 
 #[test]
 fn the_file_of_a_bounded_read_is_read() {
-    const KEPT: &[&[u8]] = &[
-        b"\x3dKafka topic a Extent { start: Earliest, bound: Some(Latest) }",
-        // One partition: its topic, its number, and its bookmark.
-        b"\x01\x01a\x04\xd8\x04\x01\xb0\x09",
-    ];
-    let (asked, plan): (String, Plan) = postcard::from_bytes(&KEPT.concat()).unwrap();
-    assert_eq!(asked, "Kafka topic a Extent { start: Earliest, bound: Some(Latest) }");
+    const ASKED: &str = "Kafka topic a from earliest-offset to latest-offset";
+    // One partition: its topic, its number, and its bookmark.
+    let kept = [b"\x33".as_slice(), ASKED.as_bytes(), b"\x01\x01a\x04\xd8\x04\x01\xb0\x09"].concat();
+    let state = tempfile::tempdir().unwrap();
+    let (folder, other) = (state.path(), state.path().join("other"));
+    std::fs::write(folder.join("extent"), &kept).unwrap();
+    let plan = extent_file::read(folder, ASKED).unwrap().unwrap();
     assert_eq!(entries(&plan), [("a", 2, 300, Some(600))]);
+    assert!(extent_file::read(folder, "something else").unwrap().is_none());
+
+    assert!(extent_file::read(&other, ASKED).unwrap().is_none());
+    extent_file::write(&other, ASKED, &plan).unwrap();
+    assert_eq!(std::fs::read(other.join("extent")).unwrap(), kept);
+    std::fs::write(other.join("extent"), "").unwrap();
+    assert!(extent_file::read(&other, ASKED).unwrap_err().to_string().contains("extent is damaged"));
 }
 
-/// That file counts only while the extent's `Debug` text is the one that it holds.
+/// That file counts only while the words for the extent are those that it holds.
 #[test]
 fn the_words_for_an_extent_stay_the_same() {
     let words = |more: &[(&str, &str)]| {
         let options = table(&[[("topic", "a")].as_slice(), more].concat()).options;
-        format!("{:?}", Extent::from_options(&options, &Topics::from_options(&options).unwrap()).unwrap())
+        Extent::from_options(&options, &Topics::from_options(&options).unwrap()).unwrap().to_string()
     };
-    assert_eq!(
-        words(&[("scan.bounded.mode", "latest-offset")]),
-        "Extent { start: Earliest, bound: Some(Latest) }"
-    );
+    assert_eq!(words(&[("scan.bounded.mode", "latest-offset")]), "from earliest-offset to latest-offset");
     assert_eq!(
         words(&[
             ("properties.group.id", "g"),
             ("scan.bounded.mode", "timestamp"),
             ("scan.bounded.timestamp-millis", "5"),
         ]),
-        "Extent { start: Group(None), bound: Some(TimestampMs(5)) }"
+        "from group-offsets to timestamp 5"
+    );
+    assert_eq!(
+        words(&[
+            ("properties.group.id", "g"),
+            ("properties.auto.offset.reset", "latest"),
+            ("scan.bounded.mode", "group-offsets")
+        ]),
+        "from group-offsets or else latest-offset to group-offsets"
     );
     assert_eq!(
         words(&[
             ("scan.bounded.mode", "specific-offsets"),
-            ("scan.bounded.specific-offsets", "partition:0,offset:42"),
+            ("scan.bounded.specific-offsets", "partition:1,offset:7; partition:0,offset:42"),
         ]),
-        "Extent { start: Earliest, bound: Some(Specific({0: 42}, Latest)) }"
+        "from earliest-offset to partition:0,offset:42;partition:1,offset:7 or else latest-offset"
     );
 }
 

@@ -1,6 +1,7 @@
 //! The `kafka` connector, under the option names of Flink's.
 
 mod client;
+mod extent_file;
 mod group;
 #[cfg(test)]
 mod kept;

@@ -1,6 +1,7 @@
 //! Where reading starts and ends: the options, and the offsets that they come to.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use rdkafka::consumer::Consumer as _;
 use rdkafka::{Offset, TopicPartitionList};
@@ -136,6 +137,33 @@ impl Position {
             })
         };
         partitions.iter().enumerate().map(offset).collect()
+    }
+}
+
+/// These words are stored, and must stay the same.
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "from {}", self.start)?;
+        self.bound.iter().try_for_each(|bound| write!(f, " to {bound}"))
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Earliest => f.write_str("earliest-offset"),
+            Self::Latest => f.write_str("latest-offset"),
+            Self::Group(None) => f.write_str("group-offsets"),
+            Self::Group(Some(other)) => write!(f, "group-offsets or else {other}"),
+            Self::TimestampMs(time_ms) => write!(f, "timestamp {time_ms}"),
+            Self::Specific(given, other) => {
+                let pairs: Vec<_> = given
+                    .iter()
+                    .map(|(number, offset)| format!("partition:{number},offset:{offset}"))
+                    .collect();
+                write!(f, "{} or else {other}", pairs.join(";"))
+            }
+        }
     }
 }
 

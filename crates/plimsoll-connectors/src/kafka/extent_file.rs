@@ -1,0 +1,38 @@
+//! The offsets that a bounded read came to at its first start, beside the words for what was asked.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use plimsoll_engine::{Error, IoContext, Result, sync_folder};
+
+use super::positions::Plan;
+
+const NAME: &str = "extent";
+
+/// There is none if something else was asked for then.
+pub(super) fn read(folder: &Path, asked: &str) -> Result<Option<Plan>> {
+    let path = folder.join(NAME);
+    let bytes = match fs::read(&path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        bytes => bytes.doing("read", &path)?,
+    };
+    let (asked_before, plan): (String, Plan) = postcard::from_bytes(&bytes).map_err(|_| {
+        Error::State(format!("{} is damaged; remove it to find the offsets to read anew", path.display()))
+    })?;
+    Ok((asked_before == asked).then_some(plan))
+}
+
+pub(super) fn write(folder: &Path, asked: &str, plan: &Plan) -> Result<()> {
+    let (path, bytes) = (folder.join(NAME), postcard::to_stdvec(&(asked, plan))?);
+    let draft = path.with_extension("new");
+    fs::create_dir_all(folder).doing("create", folder)?;
+    let written = File::create(&draft).and_then(|mut file| {
+        file.write_all(&bytes)?;
+        file.sync_all()?;
+        fs::rename(&draft, &path)
+    });
+    written.doing("write", &path)?;
+    sync_folder(folder)?;
+    folder.parent().map_or(Ok(()), sync_folder)
+}
