@@ -17,4 +17,4 @@ pub mod text;
 
 pub use options::{OptionError, Options, did_you_mean, parse_duration, parse_share, parse_size};
 pub use stdout::StdoutSink;
-pub use table::{Connector, SinkPlan, TableSpec, Takes, connector};
+pub use table::{Connector, SinkPlan, TableSpec, Takes, connector, refuse_options_for_reading};

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Fields};
 use plimsoll_engine::operators::Sink;
 use plimsoll_engine::source::Source;
 
-use crate::files::Filesystem;
+use crate::files::{Charset, Filesystem};
 use crate::format::{self, Encoder};
 use crate::kafka::{Kafka, UpsertKafka};
 use crate::mqtt::Mqtt;
@@ -95,6 +95,19 @@ pub fn connector(options: &Options, also_known: &[&str]) -> Result<&'static dyn 
     let connector = options.choice("connector", &connectors)?.unwrap_or(&Filesystem);
     options.allow_only(&[&["connector"], connector.options(), format::OPTIONS, also_known].concat())?;
     Ok(connector)
+}
+
+/// Refuses what a sink would not do. `declared` must lack the defaults that flags give to every table.
+pub fn refuse_options_for_reading(declared: &Options) -> Result<(), OptionError> {
+    for (key, value) in &declared.0 {
+        let written = match key.strip_prefix("value.").or(key.strip_prefix("key.")).unwrap_or(key) {
+            "encoding" if value.parse::<Charset>() != Ok(Charset::Named(encoding_rs::UTF_8)) => "in UTF-8",
+            "csv.decimal-mark" if value != "." => "with decimal points",
+            _ => continue,
+        };
+        return Err(OptionError::new(key, format!("'{key}' is for reading; a table is written {written}")));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -117,6 +117,21 @@ fn a_comma_that_may_mean_two_things_is_not_guessed() {
 }
 
 #[test]
+fn a_sink_refuses_a_form_that_it_would_not_write() {
+    let sandbox = Sandbox::new();
+    let copy = |options: &str, flags: &str| {
+        let sink = table("out", options).replace("TABLE t", "TABLE o");
+        sandbox.write("job.sql", format!("{} {sink} INSERT INTO o SELECT * FROM t", table("in.csv", "")));
+        sandbox.write("in.csv", windows_1252(CLEAN)).run(&format!("run job.sql {flags}"))
+    };
+    copy(", 'encoding' = 'windows-1252'", "").fails_saying(&["'encoding' is for reading", "UTF-8"]);
+    copy(", 'csv.decimal-mark' = ','", "").fails_saying(&["'csv.decimal-mark' is for reading"]);
+    copy("", "--encoding windows-1252").ok();
+    assert!(sandbox.published("out").starts_with("Zürich,1234.5,"));
+    copy(", 'encoding' = 'UTF-8', 'csv.decimal-mark' = '.'", "").ok();
+}
+
+#[test]
 fn what_cannot_be_read_is_named() {
     select(CLEAN.replace("load", "Ts"), "").fails_saying(&["no column `load`"]);
     select("city,Load,LOAD,ts\nBern,1,2,2024-03-13\n", "").fails_saying(&["more than one column", "`load`"]);
