@@ -53,6 +53,17 @@ fn parse_url(url: &str) -> Result<(bool, &str, u16), &'static str> {
     if is_host { Ok((is_tls, host, port)) } else { Err(FORM) }
 }
 
+/// Whether two tables, or two uses of one, give one broker the same 'client-id'. It would drop each
+/// connection whenever the other was made.
+pub fn share_a_client_id(one: &TableSpec, other: &TableSpec) -> bool {
+    let client_of = |table: &TableSpec| {
+        let (url, _) = split_login(table.options.text("url")?);
+        let (_, host, port) = parse_url(&url).ok()?;
+        Some((table.options.text("client-id")?.to_owned(), host.to_owned(), port))
+    };
+    client_of(one).is_some_and(|client| Some(client) == client_of(other))
+}
+
 fn tls_connector(table: &TableSpec) -> Result<TlsConnector, OptionError> {
     let read = |key: &str| {
         table.options.parsed(key, |path| {

@@ -14,6 +14,7 @@ use plimsoll_engine::source::Source;
 use rumqttc::QoS;
 
 use self::broker::Broker;
+pub use self::broker::share_a_client_id;
 use self::sink::MqttSink;
 use self::source::MqttSource;
 use crate::format::{Encoder, Format, Reader};

@@ -1,4 +1,4 @@
-//! What the `jdbc` and `upsert-kafka` sinks refuse before they speak to a server.
+//! What the `jdbc`, `upsert-kafka` and `mqtt` sinks refuse before they speak to a server.
 
 use std::io::ErrorKind;
 use std::net::TcpListener;
@@ -58,4 +58,20 @@ fn a_wrong_declaration_is_refused_with_its_place_and_without_its_password() {
     sandbox.job(&updating).fails_saying(&["takes only new rows", "PRIMARY KEY"]);
     server.set_nonblocking(true).unwrap();
     assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn one_mqtt_client_id_is_not_used_both_to_read_and_to_write() {
+    let (sandbox, server) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = server.local_addr().unwrap();
+    let table = |name: &str| {
+        format!(
+            "CREATE TABLE {name} (n INT) WITH ('connector' = 'mqtt', 'url' = 'mqtt://{address}',
+               'topic' = '{name}', 'format' = 'csv', 'client-id' = 'plant');"
+        )
+    };
+    for written in ["a", "b"] {
+        let job = format!("{} {} INSERT INTO {written} SELECT n FROM a", table("a"), table("b"));
+        sandbox.job(&job).fails_saying(&["'client-id'", "its input `a`"]);
+    }
 }
