@@ -60,6 +60,17 @@ fn formulas_are_escaped_on_request_and_numbers_never() {
 }
 
 #[test]
+fn a_value_that_is_spelled_as_null_is_quoted() {
+    for (null, rows) in [("NA", "\"NA\",NA\nNA,1.0\n"), ("", "\"\",\n,1.0\n")] {
+        let (sandbox, option) = (Sandbox::new(), format!(", 'csv.null-literal' = '{null}'"));
+        let tables = table("in.csv", &option) + &table("out", &option).replace("TABLE t", "TABLE o");
+        let sql = tables.replace(", ts TIMESTAMP(3)", "") + "INSERT INTO o SELECT * FROM t";
+        sandbox.write("in.csv", format!("city,load\nBern,2\n{rows}")).job(&sql).ok();
+        assert_eq!(sandbox.published("out"), format!("Bern,2.0\n{rows}"));
+    }
+}
+
+#[test]
 fn a_terminal_is_shown_control_characters_and_a_pipe_is_given_them() {
     let (sandbox, content) = (Sandbox::new(), "ts\tnote\n1\t\x1b[2Jgone\u{9b}\n");
     assert_eq!(sandbox.write("in.csv", content).run("sort in.csv --time ts").ok().stdout, content);
