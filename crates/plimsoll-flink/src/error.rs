@@ -2,6 +2,8 @@
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const MAX_CAUSE_CHARS: usize = 2000;
+
 /// No message holds a header's value.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -10,7 +12,8 @@ pub enum Error {
     Usage(String),
     #[error("cannot reach Flink at {url}: {cause}")]
     Unreachable { url: String, cause: String },
-    #[error("Flink answered {request} with status {status}: {cause}")]
+    /// The cause is whole, so that secrets can be found in it. It is shortened where it is shown.
+    #[error("Flink answered {request} with status {status}: {}", shortened(.cause))]
     Refused { request: String, status: u16, cause: String },
     #[error("the answer to {request} is not what Flink would give: {cause}")]
     Unexpected { request: String, cause: String },
@@ -26,6 +29,10 @@ impl Error {
             _ => None,
         }
     }
+}
+
+pub fn shortened(cause: &str) -> String {
+    cause.chars().take(MAX_CAUSE_CHARS).collect()
 }
 
 /// The message of the innermost exception in a Java stack trace.

@@ -18,7 +18,6 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
-const MAX_CAUSE_CHARS: usize = 2000;
 
 /// How to reach a JobManager. It has no `Debug`, since headers are secrets.
 #[derive(Clone, Default)]
@@ -176,7 +175,7 @@ fn refusal(status: u16, body: &[u8]) -> String {
     match (status, trace) {
         (401 | 403, _) => "access is denied; check the authentication headers".into(),
         (300..=399, _) => "it redirects elsewhere; give the final URL".into(),
-        (_, Some(trace)) => root_cause(trace).chars().take(MAX_CAUSE_CHARS).collect(),
+        (_, Some(trace)) => root_cause(trace),
         (_, None) => "the answer is not from a JobManager".into(),
     }
 }
@@ -236,5 +235,15 @@ fn read_pem(path: &Path) -> Result<(Vec<Certificate<'static>>, Option<PrivateKey
     match certificates.is_empty() {
         true => Err(Error::Usage(format!("{shown} holds no PEM certificate"))),
         false => Ok((certificates, key)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_cause_of_a_refusal_is_kept_whole() {
+        let cause = "x".repeat(3000);
+        let body = serde_json::json!({"errors": [cause]}).to_string();
+        assert_eq!(super::refusal(400, body.as_bytes()), cause);
     }
 }

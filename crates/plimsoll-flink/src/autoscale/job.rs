@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::Options;
+use crate::error::shortened;
 use crate::json::{count, escape, items, text};
 use crate::submit::{Run, Translate, folder_if_pinned};
 use crate::{Error, Rest, Result};
@@ -87,7 +88,8 @@ impl Job {
             Err(Error::Refused { status: 500, cause, .. }) => {
                 return cannot(&format!(
                     "it must be a streaming job, and the JobManager must be started with \
-                     `jobmanager.scheduler: adaptive`. Flink says: {cause}"
+                     `jobmanager.scheduler: adaptive`. Flink says: {}",
+                    shortened(&cause)
                 ));
             }
             Err(Error::Refused { status: 404, .. }) => return cannot("that needs Flink 1.18 or later"),

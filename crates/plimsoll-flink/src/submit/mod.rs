@@ -12,6 +12,7 @@ mod record;
 mod side_file;
 mod sites;
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ pub use self::pins::Pin;
 use self::pins::Pins;
 use self::record::{Folder, Record, random_id};
 pub use self::side_file::SideFile;
+use crate::error::shortened;
 use crate::{Error, Rest, Result};
 
 /// Of the launcher's argument.
@@ -195,7 +197,7 @@ impl Run {
 
     fn launched(&mut self, answer: Result<IgnoredAny>) -> Result<()> {
         match answer {
-            Err(Error::Refused { cause, .. }) => Err(Error::Failed(self.redact(&cause))),
+            Err(Error::Refused { cause, .. }) => Err(Error::Failed(shortened(&self.redact(&cause)))),
             other => other.map(|_| self.folder.keep(true)),
         }
     }
@@ -275,8 +277,11 @@ impl Run {
     }
 
     fn redact(&self, message: &str) -> String {
-        let secrets = self.job.secrets.iter().filter(|secret| !secret.is_empty());
-        secrets.fold(message.into(), |message: String, secret| message.replace(secret, "***"))
+        let mut secrets: Vec<&str> = self.job.secrets.iter().map(|secret| secret.trim()).collect();
+        secrets.retain(|secret| !secret.is_empty());
+        // One secret may hold another.
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        secrets.into_iter().fold(message.into(), |message: String, secret| message.replace(secret, "***"))
     }
 }
 
@@ -285,4 +290,53 @@ pub fn refused_step(error: &Error) -> Option<(usize, String)> {
     let Error::Failed(message) = error else { return None };
     let (step, why) = message.split_once("plimsoll step ")?.1.split_once(": ")?;
     Some((step.parse().ok()?, why.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::{Path, PathBuf};
+    use std::time::Duration;
+
+    use super::{Job, Origin, Run};
+    use crate::{Connection, Error, Rest};
+
+    /// The tests hand it answers, and it sends nothing.
+    fn open(secrets: &[&str], state: Option<&Path>) -> Run {
+        let rest = Rest::new(&Connection { url: "flink.invalid".into(), ..Connection::default() }).unwrap();
+        let job = Job {
+            origin: Origin {
+                file: PathBuf::new(),
+                jar: None,
+                max_drift: None,
+                parallelism: None,
+                strict: false,
+            },
+            name: String::new(),
+            steps: Vec::new(),
+            signature: String::new(),
+            secrets: secrets.iter().map(|&secret| secret.to_owned()).collect(),
+            is_bounded: true,
+            ends_after_rows: None,
+            checkpoint_interval: Duration::ZERO,
+            parallelism: None,
+            max_rejected_share: None,
+            late_file: PathBuf::new(),
+            rejects_file: PathBuf::new(),
+            side_file_bytes: 0,
+        };
+        Run::open(rest, job, state).unwrap()
+    }
+
+    fn refusal(status: u16, cause: &str) -> Error {
+        Error::Refused { request: "POST /jars/a/run".into(), status, cause: cause.into() }
+    }
+
+    #[test]
+    fn no_part_of_a_secret_shows_in_a_refusal() {
+        let state = tempfile::tempdir().unwrap();
+        let mut run = open(&["open", "open-sesame\n"], Some(state.path()));
+        let start = "x".repeat(1995);
+        let error = run.launched(Err(refusal(400, &format!("{start}open-sesame is wrong")))).unwrap_err();
+        assert_eq!(error.to_string(), format!("{start}*** i"));
+    }
 }
