@@ -4,10 +4,34 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
+
+/// Is written as the content's own object, with the number of its format as one more member.
+#[derive(Serialize)]
+pub struct Versioned<'a, T> {
+    pub format: u32,
+    #[serde(flatten)]
+    pub content: &'a T,
+}
+
+/// Refuses a [`Versioned`] file of a later format than `known`, whatever else it holds.
+pub fn check_format(folder: &Path, name: &str, known: u32) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Head {
+        #[serde(default)]
+        format: u32,
+    }
+    match read_json::<Head>(folder, name)? {
+        Some(Head { format }) if format > known => Err(Error::Failed(format!(
+            "{} has format {format}, which needs a newer plimsoll",
+            folder.join(name).display()
+        ))),
+        _ => Ok(()),
+    }
+}
 
 pub fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Failed(format!("cannot {verb} {}: {cause}", path.display()))

@@ -47,7 +47,7 @@ impl Shared {
         let mut record = self.record();
         let mut changed = record.clone();
         change(&mut changed);
-        self.store.write(RECORD, &changed)?;
+        changed.write(&self.store)?;
         *record = changed;
         Ok(())
     }

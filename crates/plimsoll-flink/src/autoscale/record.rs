@@ -8,7 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::provider::is_plain_name;
 use super::store::{RECORD, Store};
+use crate::files::Versioned;
 use crate::{Error, Result};
+
+/// Raise it for a change that an older plimsoll would misread or lose. Earlier formats must still open.
+const FORMAT: u32 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Record {
@@ -50,6 +54,7 @@ impl Entry {
 
 impl Record {
     pub fn read(store: &Store) -> Result<Self> {
+        store.check_format(RECORD, FORMAT)?;
         let record: Self = store.read(RECORD)?;
         let entries = record.nodes.iter().chain(&record.processes);
         let odd = entries.flat_map(|(name, entry)| [name, &entry.node]).find(|name| !is_plain_name(name));
@@ -59,6 +64,10 @@ impl Record {
             }
             None => Ok(record),
         }
+    }
+
+    pub fn write(&self, store: &Store) -> Result<()> {
+        store.write(RECORD, &Versioned { format: FORMAT, content: self })
     }
 
     /// The processes, then the nodes, the newest of each first.
@@ -112,4 +121,37 @@ impl std::fmt::Display for Item {
 
 fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use serde_json::Value;
+
+    use super::{RECORD, Record, Store};
+
+    /// Users have such files, so this text must never change.
+    const FORMAT_1: &str = r#"{
+        "format": 1, "flink": "http://jobmanager:8081",
+        "nodes": {"a": {"node": "a", "phase": "started", "started_at_ms": 1000}},
+        "processes": {
+            "p": {"node": "a", "phase": "stopping", "started_at_ms": 2000},
+            "q": {"node": "a", "phase": "starting", "started_at_ms": 3000}
+        }
+    }"#;
+
+    #[test]
+    fn a_record_of_format_1_is_read_whole_and_a_later_one_is_refused() {
+        let state = tempfile::tempdir().unwrap();
+        let (store, path) = (Store::open(Some(state.path()), false).unwrap(), state.path().join(RECORD));
+        fs::write(&path, FORMAT_1).unwrap();
+        Record::read(&store).unwrap().write(&store).unwrap();
+        let saved: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        assert_eq!(saved, serde_json::from_str::<Value>(FORMAT_1).unwrap());
+
+        fs::write(&path, r#"{"nodes": [], "format": 2}"#).unwrap();
+        let error = Record::read(&store).err().unwrap().to_string();
+        assert!(error.ends_with("started.json has format 2, which needs a newer plimsoll"), "{error}");
+    }
 }

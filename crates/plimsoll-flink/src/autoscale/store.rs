@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::files::{read_json, write_json};
+use crate::files::{check_format, read_json, write_json};
 use crate::{Error, Result};
 
 pub const RECORD: &str = "started.json";
@@ -28,6 +28,10 @@ impl Store {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.clone().unwrap_or_default().join(name)
+    }
+
+    pub fn check_format(&self, name: &str, known: u32) -> Result<()> {
+        self.folder.as_deref().map_or(Ok(()), |folder| check_format(folder, name, known))
     }
 
     pub fn read<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {

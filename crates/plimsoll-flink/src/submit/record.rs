@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::Totals;
 use super::pins::Pins;
-use crate::files::{cannot, read_json, write_json};
+use crate::files::{Versioned, cannot, check_format, read_json, write_json};
 use crate::{Error, Result};
 
 /// The launcher looks for it, to learn whether the cluster sees this folder.
 const RECORD: &str = "run.json";
+/// Raise it for a change that an older plimsoll would misread or lose. Earlier formats must still open.
+const FORMAT: u32 = 1;
 
 /// It holds no secret.
 #[derive(Default, Serialize, Deserialize)]
@@ -85,11 +87,12 @@ impl Folder {
     }
 
     pub fn load(&self) -> Result<Option<Record>> {
+        check_format(&self.path, RECORD, FORMAT)?;
         read_json(&self.path, RECORD)
     }
 
     pub fn save(&self, record: &Record) -> Result<()> {
-        write_json(&self.path, RECORD, record)
+        write_json(&self.path, RECORD, &Versioned { format: FORMAT, content: record })
     }
 
     fn snapshots(&self) -> impl Iterator<Item = PathBuf> {
@@ -126,5 +129,55 @@ impl Drop for Folder {
         if !self.is_durable && !self.is_in_use {
             _ = fs::remove_dir_all(&self.path);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use serde_json::Value;
+
+    use super::{Folder, RECORD};
+
+    /// Users have such files, so this text must never change.
+    const FORMAT_1: &str = r#"{
+        "format": 1, "run": "0a1b2c3d", "job": "00112233445566778899aabbccddeeff",
+        "is_submitted": true, "is_finished": false, "signature": "steps",
+        "savepoint": "/state/savepoints/savepoint-1",
+        "pins": {
+            "parts": [{"name": "rides", "step": "rides$records", "node": "edge"}],
+            "sites": {"edge": {
+                "resource": "site_edge", "slots": 4, "cores": 0.5,
+                "heap_mb": 96, "off_heap_mb": 8, "managed_mb": 128
+            }},
+            "parallelism": {"7": 2},
+            "origin": {
+                "file": "/job.sql", "jar": "/a.jar", "max_drift": {"secs": 60, "nanos": 0},
+                "parallelism": 3, "strict": true
+            }
+        },
+        "totals": {
+            "rows_in": 10, "rows_out": 5,
+            "late": {"rows": 2, "files": ["/job.late.jsonl"], "last_file_bytes": 200},
+            "rejected": {"rows": 1, "files": ["/job.rejects.jsonl"], "last_file_bytes": 100},
+            "tables": {"rides": {"rows_in": 10, "rejected": 1, "behind": 3, "watermark_ms": 1000}},
+            "has_ended": false
+        },
+        "last_taken": "/state/ledger/part-a-0"
+    }"#;
+
+    #[test]
+    fn a_record_of_format_1_is_read_whole_and_a_later_one_is_refused() {
+        let state = tempfile::tempdir().unwrap();
+        let (folder, path) = (Folder::open(Some(state.path())).unwrap(), state.path().join(RECORD));
+        fs::write(&path, FORMAT_1).unwrap();
+        folder.save(&folder.load().unwrap().unwrap()).unwrap();
+        let saved: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        assert_eq!(saved, serde_json::from_str::<Value>(FORMAT_1).unwrap());
+
+        fs::write(&path, r#"{"job": [], "format": 2}"#).unwrap();
+        let error = folder.load().err().unwrap().to_string();
+        assert!(error.ends_with("run.json has format 2, which needs a newer plimsoll"), "{error}");
     }
 }
