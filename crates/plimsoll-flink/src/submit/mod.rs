@@ -174,7 +174,22 @@ impl Run {
         let patient = self.rest.with_timeout(SUBMISSION_TIMEOUT);
         let answer = patient.post(&format!("/jars/{uploaded}/run"), &request);
         _ = self.rest.delete::<IgnoredAny>(&format!("/jars/{uploaded}"));
-        self.launched(answer)
+        self.submitted(answer)
+    }
+
+    /// Only a refusal by Flink itself, and not silence or a gateway's error, shows that no job has started.
+    fn submitted(&mut self, answer: Result<IgnoredAny>) -> Result<()> {
+        let is_refused = matches!(answer, Err(Error::Refused { status, .. }) if status <= 500);
+        let error = match self.launched(answer) {
+            Err(error) if !is_refused => error,
+            settled => return settled,
+        };
+        self.folder.keep(true);
+        let advice = match self.folder.is_durable() {
+            true => "once the cluster lists it, the same command watches it".to_owned(),
+            false => format!("cancel it on the cluster, and then remove {}", self.folder.path().display()),
+        };
+        Err(Error::Failed(format!("{error}. Job {} may start all the same; {advice}", self.record.job)))
     }
 
     fn choose_restore_point(&mut self) -> Result<()> {
@@ -338,5 +353,18 @@ mod tests {
         let start = "x".repeat(1995);
         let error = run.launched(Err(refusal(400, &format!("{start}open-sesame is wrong")))).unwrap_err();
         assert_eq!(error.to_string(), format!("{start}*** i"));
+    }
+
+    #[test]
+    fn a_hidden_folder_stays_unless_flink_has_refused_the_job() {
+        let silence = Error::Unreachable { url: String::new(), cause: "timeout".into() };
+        for (error, stays) in [(silence, true), (refusal(504, ""), true), (refusal(400, ""), false)] {
+            let mut run = open(&[], None);
+            let folder = run.folder.path().to_owned();
+            let message = run.submitted(Err(error)).unwrap_err().to_string();
+            drop(run);
+            assert_eq!(std::fs::remove_dir_all(&folder).is_ok(), stays, "{message}");
+            assert_eq!(message.contains(&folder.display().to_string()), stays, "{message}");
+        }
     }
 }
