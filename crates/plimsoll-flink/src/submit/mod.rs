@@ -30,6 +30,7 @@ use self::pins::Pins;
 use self::record::{Folder, Record, random_id};
 pub use self::side_file::SideFile;
 use crate::error::shortened;
+use crate::json::{items, text};
 use crate::{Error, Rest, Result};
 
 /// Of the launcher's argument.
@@ -53,6 +54,7 @@ pub struct Origin {
 pub struct Job {
     pub origin: Origin,
     pub name: String,
+    /// For the launcher, but for their `warnings`, which are shown at each submission.
     pub steps: Vec<Value>,
     /// A job resumes only while this stays the same.
     pub signature: String,
@@ -167,6 +169,9 @@ impl Run {
         let pins = parts.map(|parts| self.pinned_to(parts)).transpose()?;
         if pins.is_none() && self.record.pins.is_some() {
             tracing::warn!("the job was pinned to sites; without --sites, Flink places it");
+        }
+        for warning in self.job.steps.iter().flat_map(|step| items(&step["warnings"])).map(text) {
+            tracing::warn!("{warning}");
         }
         let (uploaded, id) = (self.rest.upload_jar(&jar)?, random_id());
         let request = self.request(&id, &self.argument(pins.as_ref()));

@@ -70,9 +70,9 @@ impl Translator<'_> {
             "filesystem" => {
                 reader.format =
                     Format::from_options(&table.spec.options).map_err(|error| table.blame(error))?;
-                let files = files(table, &reader)?;
+                let (files, warnings) = files(table, &reader)?;
                 let is_serial = files.len() <= 1 || self.order.matters();
-                extend(&mut step, json!({"files": files, "is_serial": is_serial}));
+                extend(&mut step, json!({"files": files, "is_serial": is_serial, "warnings": warnings}));
                 is_serial
             }
             "kafka" => {
@@ -215,7 +215,8 @@ pub(super) fn path_of(spec: &TableSpec) -> (PathBuf, PathBuf) {
     (if local == "-" { local.into() } else { folder.join(local) }, folder)
 }
 
-fn files(table: &TableDef, reader: &Reader) -> Result<Vec<Value>> {
+/// The files, and the warnings about them that are shown when the job is submitted.
+fn files(table: &TableDef, reader: &Reader) -> Result<(Vec<Value>, Vec<String>)> {
     if table.spec.options.text("source.monitor-interval").is_some() {
         let why = "files cannot be followed as they grow; read them once, or send their lines through Kafka";
         return Err(refuse_option(table, "source.monitor-interval", why));
@@ -227,17 +228,19 @@ fn files(table: &TableDef, reader: &Reader) -> Result<Vec<Value>> {
     }
     let blame = |why: String| table.blame(OptionError::new("path", why));
     let paths = location.files().map_err(|cause| blame(cause.to_string()))?;
-    let files = paths.iter().enumerate().map(|(number, path)| {
+    let (mut files, mut warnings) = (Vec::new(), Vec::new());
+    for (number, path) in paths.iter().enumerate() {
         let name = location.name_of(path);
-        let mut file = start_of(path, reader).map_err(|why| blame(format!("{name}: {why}")))?;
+        let (mut file, notes) = start_of(path, reader).map_err(|why| blame(format!("{name}: {why}")))?;
         extend(&mut file, json!({"number": number, "name": name, "path": path.to_string_lossy()}));
-        Ok(file)
-    });
-    files.collect()
+        files.push(file);
+        warnings.extend(notes.iter().map(|note| format!("{name}: {note}")));
+    }
+    Ok((files, warnings))
 }
 
-/// Where a file's records start and end, and how its header orders their fields.
-fn start_of(path: &Path, reader: &Reader) -> Result<Value, String> {
+/// Where a file's records start and end, and how its header orders their fields; and the notes on its opening.
+fn start_of(path: &Path, reader: &Reader) -> Result<(Value, Vec<String>), String> {
     const ONLY_HERE: &str = "which is read only without --flink";
     let mut start = Vec::new();
     let found = File::open(path).and_then(|file| {
@@ -266,7 +269,9 @@ fn start_of(path: &Path, reader: &Reader) -> Result<Value, String> {
         ));
     }
     let line = 1 + start[..opening.len].iter().filter(|&&byte| byte == b'\n').count();
-    Ok(json!({"length": length, "offset": opening.len, "line": line, "layout": layout(reader, &decoder)}))
+    let file =
+        json!({"length": length, "offset": opening.len, "line": line, "layout": layout(reader, &decoder)});
+    Ok((file, opening.notes))
 }
 
 fn layout(reader: &Reader, decoder: &Decoder) -> Value {
@@ -274,4 +279,34 @@ fn layout(reader: &Reader, decoder: &Decoder) -> Value {
     let places: Map<String, Value> =
         names.zip(decoder.layout.places.iter().map(|&place| Value::from(place))).collect();
     json!({"width": decoder.layout.width, "has_header": decoder.layout.has_header, "places": places})
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::flink::translate;
+    use crate::{Environment, Extensions};
+
+    #[test]
+    fn a_title_is_left_out_with_a_warning() {
+        let (folder, name) = (std::env::temp_dir(), format!("plimsoll-title-{}.csv", std::process::id()));
+        let path = folder.join(&name);
+        std::fs::write(&path, "Loads\nn,m\n1,2\n").unwrap();
+        let sql = format!(
+            "CREATE TABLE t (n INT, m INT) WITH ('connector' = 'filesystem', 'path' = '{name}', 'format' = 'csv');
+             CREATE TABLE u (n INT, m INT) WITH ('connector' = 'blackhole');
+             INSERT INTO u SELECT n, m FROM t"
+        );
+        let environment = Environment {
+            folder,
+            extensions: &Extensions::default(),
+            variable: &|_| None,
+            results: &|_| unreachable!(),
+            table_defaults: &[],
+        };
+        let translation = translate(&sql, &environment, None);
+        std::fs::remove_file(path).unwrap();
+        let source = translation.unwrap().steps.remove(0);
+        assert_eq!(source["files"][0]["line"], 3);
+        assert!(source["warnings"][0].as_str().unwrap().ends_with("csv: left out the line above its header"));
+    }
 }
