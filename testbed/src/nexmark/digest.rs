@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::RESULTS;
 
-/// Flink prints this query's updates without the rows that they replace.
+/// Flink may print this query's updates without the rows that they replace.
 const UPSERTED: u32 = 9;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -45,10 +45,13 @@ impl Digest {
             let (change, fields) =
                 row.and_then(|row| row.split_once('[')).with_context(|| format!("{line:?} is not a row"))?;
             digest.apply(change, fields.split(", "));
-            if query == UPSERTED
-                && let Some(replaced) = by_first_field.insert(fields.split(", ").next(), fields)
-            {
-                digest.apply("-U", replaced.split(", "));
+            if query == UPSERTED {
+                let key = fields.split(", ").next();
+                if change.starts_with('-') {
+                    by_first_field.remove(&key);
+                } else if let Some(replaced) = by_first_field.insert(key, fields) {
+                    digest.apply("-U", replaced.split(", "));
+                }
             }
         }
         Ok(digest)

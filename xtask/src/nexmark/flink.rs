@@ -29,3 +29,17 @@ impl Flink {
         Digest::of_flink(query, &self.0.printed()?, input)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_winning_bid_is_replaced_once_whether_or_not_it_is_taken_back() {
+        let input = tempfile::tempdir().unwrap();
+        let digest = |printed: &str| Digest::of_flink(9, printed, input.path()).unwrap();
+        let last = digest("1> +I[7, b]");
+        assert_eq!(digest("1> +I[7, a]\n1> +U[7, b]"), last);
+        assert_eq!(digest("1> +I[7, a]\n1> -U[7, a]\n1> +U[7, b]"), last);
+    }
+}
