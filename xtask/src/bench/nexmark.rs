@@ -15,8 +15,8 @@ use super::figures::{less_start_up, median_seconds, peak_mb, print_table};
 use super::scoreboard::{self, Figure, Findings};
 use crate::nexmark::{Flink, USUAL};
 
-/// Of the queries that run, this leaves out q4, q9 and q19.
-const TIMED: [u32; 18] = [0, 1, 2, 3, 5, 7, 8, 10, 11, 13, 14, 15, 16, 17, 18, 20, 21, 22];
+/// These are timed, but the least ratios are asked only of the others.
+const WITHOUT_FLOOR: [u32; 3] = [4, 9, 19];
 const LEAST_MEAN_RATIO: f64 = 5.0;
 const LEAST_RATIO: f64 = 2.0;
 
@@ -61,10 +61,13 @@ pub struct Options {
 }
 
 impl Options {
-    fn queries(&self) -> &[u32] {
-        if self.queries.is_empty() { &TIMED } else { &self.queries }
+    fn queries(&self) -> Vec<u32> {
+        if self.queries.is_empty() { nexmark::answered().collect() } else { self.queries.clone() }
     }
 }
+
+/// A query, and Flink's time for it over plimsoll's.
+type Ratio = (u32, f64);
 
 /// One query under one tuning.
 struct Heat {
@@ -133,11 +136,20 @@ impl Track<'_> {
 pub fn run(options: &super::Options, binary: &Path, cache: &Path) -> Result<()> {
     let ratios = ratios(options, binary, cache)?;
     scoreboard::print_measured(&findings(&ratios));
-    for (query, &ratio) in options.nexmark.queries().iter().zip(&ratios) {
+    check_floors(&ratios)
+}
+
+fn with_floor(ratios: &[Ratio]) -> Vec<Ratio> {
+    ratios.iter().copied().filter(|(query, _)| !WITHOUT_FLOOR.contains(query)).collect()
+}
+
+fn check_floors(ratios: &[Ratio]) -> Result<()> {
+    let ratios = with_floor(ratios);
+    for &(query, ratio) in &ratios {
         ensure!(ratio >= LEAST_RATIO, "q{query} has a ratio of {ratio:.2}, which is under {LEAST_RATIO}");
     }
     let is_enough = geometric_mean(&ratios).is_none_or(|mean| mean >= LEAST_MEAN_RATIO);
-    ensure!(is_enough, "the geometric mean is under {LEAST_MEAN_RATIO}");
+    ensure!(is_enough, "the geometric mean of the queries with a floor is under {LEAST_MEAN_RATIO}");
     Ok(())
 }
 
@@ -145,17 +157,17 @@ pub fn measure(options: &super::Options, binary: &Path, cache: &Path) -> Result<
     ratios(options, binary, cache).map(|ratios| findings(&ratios))
 }
 
-fn findings(ratios: &[f64]) -> Findings {
+fn findings(ratios: &[Ratio]) -> Findings {
     geometric_mean(ratios).map(|mean| (Figure::NexmarkOverFlink, mean)).into_iter().collect()
 }
 
-fn geometric_mean(ratios: &[f64]) -> Option<f64> {
-    let log_sum = ratios.iter().map(|ratio| ratio.ln()).reduce(|a, b| a + b)?;
+fn geometric_mean(ratios: &[Ratio]) -> Option<f64> {
+    let log_sum = ratios.iter().map(|(_, ratio)| ratio.ln()).reduce(|a, b| a + b)?;
     Some((log_sum / ratios.len() as f64).exp())
 }
 
-/// Flink's time over plimsoll's, for each query. There are none without Flink.
-fn ratios(options: &super::Options, binary: &Path, cache: &Path) -> Result<Vec<f64>> {
+/// There are none without Flink.
+fn ratios(options: &super::Options, binary: &Path, cache: &Path) -> Result<Vec<Ratio>> {
     let scratch = tempfile::tempdir_in(cache)?;
     let track = Track { binary, scratch: scratch.path().into() };
     let input = track.input("timed", Input { events: options.nexmark.events, ..USUAL })?;
@@ -168,7 +180,7 @@ fn ratios(options: &super::Options, binary: &Path, cache: &Path) -> Result<Vec<f
 
 fn alone(track: &Track, options: &super::Options, input: &Path) -> Result<()> {
     let mut rows = Vec::new();
-    for &query in options.nexmark.queries() {
+    for query in options.nexmark.queries() {
         let mut ours = track.plimsoll(query, &nexmark::job(query, input)?, Stdout::Discarded)?;
         for _ in 0..options.runs {
             nexmark::remove_results(input)?;
@@ -182,22 +194,22 @@ fn alone(track: &Track, options: &super::Options, input: &Path) -> Result<()> {
     Ok(())
 }
 
-fn beside_flink(track: &Track, options: &super::Options, input: &Path) -> Result<Vec<f64>> {
+fn beside_flink(track: &Track, options: &super::Options, input: &Path) -> Result<Vec<Ratio>> {
     let (queries, mut flink) = (options.nexmark.queries(), Flink::start()?);
     let (empty, compared) =
         (track.input("empty", Input { events: 0, ..USUAL })?, track.input("compared", COMPARED)?);
 
     eprintln!("comparing the answers, which also warms the JVM");
-    for &query in queries {
+    for &query in &queries {
         track.compare(&mut flink, query, &compared).with_context(|| format!("in q{query}"))?;
     }
     let (mut rows, mut ratios) = (Vec::new(), Vec::new());
-    for &query in queries {
+    for query in queries {
         let Heat { tuning, ours, flink_seconds } = track
             .race(&mut flink, query, input, &empty, options.runs as usize)
             .with_context(|| format!("in q{query}"))?;
         let seconds = median_seconds(&ours.samples);
-        ratios.push(flink_seconds / seconds);
+        ratios.push((query, flink_seconds / seconds));
         rows.push([
             format!("q{query}"),
             format!("{seconds:.2}"),
@@ -218,5 +230,31 @@ fn beside_flink(track: &Track, options: &super::Options, input: &Path) -> Result
         COMPARED.events
     );
     print_table(["query", "plimsoll, s", "Flink, s", "ratio", "plimsoll, peak MB", "tuning"], &rows);
+    print_means(&ratios);
     Ok(ratios)
+}
+
+fn print_means(ratios: &[Ratio]) {
+    if let Some(mean) = geometric_mean(ratios) {
+        println!("\nThe geometric mean of all {} is {mean:.2}.", ratios.len());
+    }
+    let held = with_floor(ratios);
+    if let Some(mean) = geometric_mean(&held) {
+        let others = WITHOUT_FLOOR.map(|query| format!("q{query}")).join(", ");
+        println!("That of the {} with a floor (not {others}) is {mean:.2}.", held.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_without_a_floor_counts_only_on_the_scoreboard() {
+        let ratios = [(0, 9.0), (4, 1.0)];
+        assert!((findings(&ratios)[0].1 - 3.0).abs() < 1e-9);
+        assert!(check_floors(&ratios).is_ok());
+        assert!(check_floors(&[(0, 90.0), (1, 1.9)]).is_err());
+        assert!(check_floors(&[(0, 4.9), (4, 90.0)]).is_err());
+    }
 }
