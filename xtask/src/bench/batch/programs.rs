@@ -105,34 +105,57 @@ impl Heat<'_> {
         )
     }
 
-    /// DuckDB is told the types, and need keep no order but the one asked for.
+    /// DuckDB need keep no order but the one asked for.
     pub fn duckdb(&self, duckdb: &DuckDb) -> Result<Contestant> {
+        let is_wide_sort = self.work == Work::Sort && self.trace.shape.is_wide();
+        let job = if is_wide_sort { self.duckdb_on_lines() } else { self.duckdb_on_columns() };
+        let sql = format!("SET preserve_insertion_order = false; SET threads = {CORES}; {job}");
+        self.contestant("DuckDB", duckdb.command(&sql), Stdout::Seconds)
+    }
+
+    /// Like plimsoll, it parses only the time and copies the lines, which is quicker than columns of any type.
+    fn duckdb_on_lines(&self) -> String {
+        let shape = self.trace.shape;
+        let [_, name] = time_columns(shape);
+        let time =
+            if shape.is_json() { format!("line ->> '{name}'") } else { "split_part(line, ',', 2)".into() };
+        format!(
+            "CREATE VIEW trace AS
+             FROM read_csv({path}, header = {header}, delim = '|', quote = '', escape = '',
+               auto_detect = false, columns = {{line: 'VARCHAR'}});
+             COPY (FROM trace ORDER BY CAST({time} AS TIMESTAMP))
+             TO '{ANSWER}' (FORMAT csv, HEADER false, QUOTE '', ESCAPE '');",
+            path = sql_literal(&self.input),
+            header = !shape.is_json(),
+        )
+    }
+
+    /// It is told the types.
+    fn duckdb_on_columns(&self) -> String {
         let shape = self.trace.shape;
         let ([_, time], window_ms) = (time_columns(shape), window_ms(shape));
-        let (query, format) = match self.work {
+        let query = match self.work {
             Work::Window => {
                 // Grouping by an integer is quicker than by `time_bucket`.
                 let ms = if shape.is_wide() { format!("epoch_ms({time})") } else { time.into() };
                 let groups = format!("SELECT {ms} // {window_ms} AS slot, key, {}", aggregates(shape));
                 let select = format!("SELECT epoch_ms(slot * {window_ms}) AS window_start, * EXCLUDE slot");
-                (format!("{select} FROM ({groups} FROM trace GROUP BY ALL)"), "csv")
+                format!("{select} FROM ({groups} FROM trace GROUP BY ALL)")
             }
-            Work::Sort => (format!("FROM trace ORDER BY {time}"), shape.format()),
+            Work::Sort => format!("FROM trace ORDER BY {time}"),
         };
-        // Its `TIMESTAMP(3)` is a type apart, which is read and written through a cast.
+        // Its `TIMESTAMP(3)` is a type apart, which is read through a cast.
         let types =
             shape.columns().iter().map(|(name, kind)| format!("{name}: '{}'", kind.replace("(3)", "")));
-        let sql = format!(
-            "SET preserve_insertion_order = false; SET threads = {CORES};
-             CREATE VIEW trace AS
+        format!(
+            "CREATE VIEW trace AS
              FROM read_{reader}({path}, {layout}, auto_detect = false, columns = {{{types}}});
-             COPY ({query}) TO '{ANSWER}' (FORMAT {format});",
+             COPY ({query}) TO '{ANSWER}' (FORMAT csv);",
             reader = shape.format(),
             path = sql_literal(&self.input),
             layout = if shape.is_json() { "format = 'newline_delimited'" } else { "header = true" },
             types = types.collect::<Vec<_>>().join(", "),
-        );
-        self.contestant("DuckDB", duckdb.command(&sql), Stdout::Seconds)
+        )
     }
 
     /// It can do no window, and reads no JSON.
