@@ -49,7 +49,7 @@ impl Figure {
             TenRowsMb => (Under(30.0), " MB"),
             // A job in linear time would miss a bound of ten in every other run.
             TimeGrowth => (Under(11.0), "x the time"),
-            MemoryGrowth => (Under(10.0), "x the memory"),
+            MemoryGrowth => (Under(3.0), "x the memory"),
         }
     }
 }
