@@ -109,12 +109,19 @@ pub fn print_measured(findings: &Findings) {
 fn print(findings: &Findings, is_shown: impl Fn(&str) -> bool) {
     let arguments: Vec<_> = env::args().skip(1).collect();
     println!("\n`cargo xtask {}`, on {}.", arguments.join(" "), hardware());
-    println!("\n| work, on two cores | reach | measured | met |\n|---|---|---|---|");
+    println!("\n| work, on {} | reach | measured | met |\n|---|---|---|---|", cores());
     for (work, figures) in WORKS {
         let [reach, measured, verdict] = cells(figures, findings);
         if is_shown(&verdict) {
             println!("| {work} | {reach} | {measured} | {verdict} |");
         }
+    }
+}
+
+fn cores() -> String {
+    match available_parallelism().map_or(1, usize::from) {
+        1 => "1 core".into(),
+        count => format!("{count} cores"),
     }
 }
 
@@ -126,8 +133,8 @@ fn hardware() -> String {
     let kib =
         field("/proc/meminfo", "MemTotal").and_then(|text| text.strip_suffix(" kB")?.parse::<f64>().ok());
     format!(
-        "{} cores of {} with {} of memory",
-        available_parallelism().map_or(1, usize::from),
+        "{} of {} with {} of memory",
+        cores(),
         field("/proc/cpuinfo", "model name").unwrap_or_else(|| "an unknown processor".into()),
         kib.map_or("an unknown amount".into(), |kib| format!("{:.0} GB", kib * 1024.0 / 1e9)),
     )
