@@ -14,7 +14,9 @@ use crate::bench::scoreboard::{Figure, Findings};
 use crate::bench::trace::Trace;
 
 /// The difference sought is smaller than that between two runs of one job.
-const ROUNDS_PER_RUN: u32 = 7;
+const ROUNDS_PER_RUN: u32 = 40;
+/// The arrival column has no goal, so it is in only the first rounds, and is compared within those.
+const ARRIVAL_ROUNDS_PER_RUN: u32 = 7;
 /// The first two decode the same columns.
 const VARIANTS: [(&str, Variant); 3] = [
     ("fixed", Variant::FixedDelay),
@@ -24,7 +26,7 @@ const VARIANTS: [(&str, Variant); 3] = [
 
 pub fn measure(options: &Options, binary: &Path, cache: &Path) -> Result<Findings> {
     let (trace, scratch) = (Trace::new(options.rows.div_ceil(2)), fresh_scratch(cache)?);
-    let rounds = options.runs * ROUNDS_PER_RUN;
+    let (rounds, arrival_rounds) = (options.runs * ROUNDS_PER_RUN, options.runs * ARRIVAL_ROUNDS_PER_RUN);
     let (mut table, mut findings) = (Vec::new(), Findings::new());
     for work in [Work::Window, Work::Sort] {
         let heat = Heat::new(work, trace, cache, binary, &scratch)?;
@@ -32,10 +34,15 @@ pub fn measure(options: &Options, binary: &Path, cache: &Path) -> Result<Finding
         let [fixed, adaptive, arrival] =
             VARIANTS.map(|(_, variant)| heat.plimsoll(variant, Stdout::Discarded));
         let (mut fixed, mut adaptive, mut arrival) = (fixed?, adaptive?, arrival?);
-        let mut order = [&mut adaptive, &mut fixed, &mut arrival];
-        for _ in 0..rounds {
+        for round in 0..rounds {
+            let mut order = vec![&mut adaptive, &mut fixed];
+            if round < arrival_rounds {
+                order.push(&mut arrival);
+            }
+            if round % 2 == 1 {
+                order.reverse();
+            }
             take_turns(&mut order, 1)?;
-            order.reverse();
         }
         let expected = heat.expected()?;
         for ((name, variant), timed) in VARIANTS.into_iter().zip([&fixed, &adaptive, &arrival]) {
@@ -59,7 +66,8 @@ pub fn measure(options: &Options, binary: &Path, cache: &Path) -> Result<Finding
             findings.extend((variant == Variant::Usual).then_some((Figure::AdaptivePercent, percent)));
         }
     }
-    println!("\nWatermarks, on {} narrow rows. Medians of {rounds} rounds. The answers agree.", trace.rows);
+    println!("\nWatermarks, on {} narrow rows. The answers agree.", trace.rows);
+    println!("Medians of {rounds} rounds, or with an arrival column of the first {arrival_rounds}.");
     print_table(["work", "seconds", "more time", "with 95% confidence", "late"], &table);
     fs::remove_dir_all(&scratch)?;
     Ok(findings)
