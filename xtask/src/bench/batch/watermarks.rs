@@ -25,7 +25,7 @@ const VARIANTS: [(&str, Variant); 3] = [
 ];
 
 pub fn measure(options: &Options, binary: &Path, cache: &Path) -> Result<Findings> {
-    let (trace, scratch) = (Trace::new(options.rows.div_ceil(2)), fresh_scratch(cache)?);
+    let (trace, scratch) = (Trace::new(options.rows.div_ceil(4)), fresh_scratch(cache)?);
     let (rounds, arrival_rounds) = (options.runs * ROUNDS_PER_RUN, options.runs * ARRIVAL_ROUNDS_PER_RUN);
     let (mut table, mut findings) = (Vec::new(), Findings::new());
     for work in [Work::Window, Work::Sort] {
