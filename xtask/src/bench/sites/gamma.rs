@@ -1,8 +1,8 @@
-//! Fits the performance model to runs at several delays, and prints its error on other runs.
+//! Fits the performance model to runs at several delays, and checks its predictions of other runs.
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::Bed;
@@ -13,6 +13,8 @@ const BATCH: &str = "--rows 120 --wait 25ms";
 /// Replicas, and the delay between any two sites in ms.
 const FITTED: [(u32, u64); 4] = [(1, 0), (6, 0), (3, 50), (6, 200)];
 const PREDICTED: [(u32, u64); 7] = [(3, 0), (6, 50), (2, 100), (3, 100), (6, 100), (3, 200), (4, 300)];
+/// Of any prediction. One that ignored the delay would be out by half at the longest.
+const MAX_ERROR_PERCENT: f64 = 20.0;
 
 /// Adds a run to the file, and returns its seconds.
 fn measure(bed: &Bed, file: &str, (replicas, delay_ms): (u32, u64)) -> Result<f64> {
@@ -30,7 +32,7 @@ pub fn run(bed: &Bed) -> Result<()> {
     let ask = |arguments: &str| -> Result<Value> {
         Ok(serde_json::from_str(&process::output(&mut bed.plimsoll(&format!("model {arguments} --json")))?)?)
     };
-    let mut rows = Vec::new();
+    let (mut rows, mut worst) = (Vec::new(), 0.0_f64);
     for run in FITTED {
         let seconds = format!("{:.3}", measure(bed, "fitted.csv", run)?);
         rows.push([run.0.to_string(), run.1.to_string(), seconds, "fitted".into(), String::new()]);
@@ -39,12 +41,14 @@ pub fn run(bed: &Bed) -> Result<()> {
         let measured = measure(bed, "others.csv", (replicas, delay_ms))?;
         let prediction = ask(&format!("predict fitted.csv --replicas {replicas} --delay-ms {delay_ms}"))?;
         let predicted = prediction["seconds"].as_f64().context("the model gives no time")?;
+        let percent = 100.0 * (predicted / measured - 1.0);
+        worst = worst.max(percent.abs());
         rows.push([
             replicas.to_string(),
             delay_ms.to_string(),
             format!("{measured:.3}"),
             format!("{predicted:.3}"),
-            format!("{:+.1}%", 100.0 * (predicted / measured - 1.0)),
+            format!("{percent:+.1}%"),
         ]);
     }
     let model = ask("fit fitted.csv")?;
@@ -52,5 +56,6 @@ pub fn run(bed: &Bed) -> Result<()> {
         ["alpha", "beta", "gamma"].map(|term| model[term].as_f64().unwrap_or(f64::NAN));
     println!("\nalpha {alpha:.3}, beta {beta:.3}, gamma {gamma:.5}");
     print_table(["replicas", "delay, ms", "measured, s", "predicted, s", "error"], &rows);
+    ensure!(worst <= MAX_ERROR_PERCENT, "a prediction is out by {worst:.1}%, over {MAX_ERROR_PERCENT}%");
     Ok(())
 }
