@@ -113,7 +113,7 @@ impl Heat<'_> {
         self.contestant("DuckDB", duckdb.command(&sql), Stdout::Seconds)
     }
 
-    /// Like plimsoll, it parses only the time and copies the lines, which is quicker than columns of any type.
+    /// Like plimsoll, it parses only the time and copies the lines, which is quicker than any columns.
     fn duckdb_on_lines(&self) -> String {
         let shape = self.trace.shape;
         let [_, name] = time_columns(shape);
