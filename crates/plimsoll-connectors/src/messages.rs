@@ -9,7 +9,7 @@ use arrow::datatypes::{Field, Schema};
 use plimsoll_engine::source::{Chunk, Decoded, Place, Records};
 use plimsoll_engine::{Result, add_rejects, batch_of};
 
-use crate::format::{Decoder, Reader, Span, without_line_ending};
+use crate::format::{Decoder, MAX_RECORD_BYTES, Reader, Span, without_line_ending};
 
 /// What a connector knows of a chunk's messages beside their payloads.
 pub(crate) trait Envelopes: Send + Sync + 'static {
@@ -31,6 +31,13 @@ pub(crate) struct Payloads {
 
 impl Payloads {
     pub fn push(&mut self, payload: &[u8]) {
+        if payload.len() > MAX_RECORD_BYTES {
+            return self.refuse(payload, format!("the message is longer than {} MB", MAX_RECORD_BYTES >> 20));
+        }
+        self.append(payload);
+    }
+
+    fn append(&mut self, payload: &[u8]) {
         let start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(without_line_ending(payload));
         self.spans.push(Span { start, end: self.bytes.len() as u32 });
@@ -40,7 +47,7 @@ impl Payloads {
     /// Adds a message that goes to the rejects without being decoded.
     pub fn refuse(&mut self, payload: &[u8], reason: String) {
         self.refused.push((self.spans.len(), reason));
-        self.push(payload);
+        self.append(payload);
     }
 
     /// An empty message counts as one byte.
@@ -123,5 +130,18 @@ impl<E: Envelopes> Records for Messages<E> {
 
     fn bookmark(&self, record: usize) -> Vec<u8> {
         self.envelopes.bookmark(record)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_past_the_limit_is_refused() {
+        let mut payloads = Payloads::default();
+        payloads.push(&vec![b'x'; MAX_RECORD_BYTES]);
+        payloads.push(&vec![b'x'; MAX_RECORD_BYTES + 1]);
+        assert_eq!(payloads.refused, [(1, "the message is longer than 16 MB".to_owned())]);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use plimsoll_connectors::files::feeds;
-use plimsoll_connectors::{OptionError, TableSpec, Takes};
+use plimsoll_connectors::{OptionError, TableSpec, Takes, refuse_options_for_reading, share_a_client_id};
 use sqlparser::tokenizer::Span;
 
 use crate::error::{Result, SqlError};
@@ -78,6 +78,7 @@ impl Destinations<'_> {
             let plan = (self.environment.results)(&with_change(&fields.collect()));
             return Ok(Destination { step: rows.step, table: RESULTS.into(), form, plan });
         };
+        refuse_options_for_reading(table.declared_options()).map_err(|error| table.blame(error))?;
         let spec = TableSpec { columns: with_change(&table.spec.columns), ..table.spec.clone() };
         let plan = table.connector.sink(&spec).map_err(|error| table.blame(error))?;
         let keeps_rows = matches!(table.connector.takes(&spec), Takes::Appends | Takes::Upserts);
@@ -115,6 +116,14 @@ pub(crate) fn refuse_writing_to_inputs<'t>(
                 table.spec.name, input.spec.name
             );
             return Err(table.blame(OptionError::new("path", message)));
+        }
+        if let Some(input) = read.iter().find(|input| share_a_client_id(&table.spec, &input.spec)) {
+            let message = format!(
+                "table `{}` would be written with the 'client-id' of its input `{}`, and a broker allows one \
+                 connection for each; write to a table with another id, or with none",
+                table.spec.name, input.spec.name
+            );
+            return Err(table.blame(OptionError::new("client-id", message)));
         }
     }
     Ok(())

@@ -112,6 +112,11 @@ impl TableDef {
         Ok(source.nature() == Nature::Recorded)
     }
 
+    /// Without the defaults that flags give to every table.
+    pub fn declared_options(&self) -> &Options {
+        &self.options.values
+    }
+
     /// Points at the option that a connector objects to.
     pub fn blame(&self, error: OptionError) -> SqlError {
         self.options.blame(error)

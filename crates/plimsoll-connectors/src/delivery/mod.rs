@@ -9,7 +9,7 @@ use plimsoll_engine::{Context, Error, Result};
 
 pub(crate) use self::exactly_once::{ExactlyOnce, Saved, Transactional};
 pub(crate) use self::retry::{Fault, Retries, while_opening};
-pub(crate) use self::spool::{Batch, Spool, write_atomically};
+pub(crate) use self::spool::{Batch, Spool};
 use crate::format::without_line_ending;
 use crate::options::{OptionError, Options};
 

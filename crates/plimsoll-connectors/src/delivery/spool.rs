@@ -90,7 +90,7 @@ impl Spool {
     }
 }
 
-pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let draft = path.with_extension("new");
     fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path)).doing("write", path)
 }

@@ -126,13 +126,15 @@ fn needs_quotes(text: &[u8], delimiter: u8, quote: u8) -> bool {
 fn quote_from(start: usize, csv: &Csv, out: &mut Vec<u8>) {
     let Some(quote) = csv.quote else { return };
     if needs_quotes(&out[start..], csv.delimiter, quote) {
-        let field = out.split_off(start);
-        out.push(quote);
-        field
-            .into_iter()
-            .for_each(|byte| out.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == quote))));
-        out.push(quote);
+        put_in_quotes(start, quote, out);
     }
+}
+
+fn put_in_quotes(start: usize, quote: u8, out: &mut Vec<u8>) {
+    let field = out.split_off(start);
+    out.push(quote);
+    field.into_iter().for_each(|byte| out.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == quote))));
+    out.push(quote);
 }
 
 /// A spreadsheet runs text that starts like a formula, and shows it as it is after an apostrophe.
@@ -183,7 +185,11 @@ fn csv_writer<'a>(
                 out.extend_from_slice(csv.null_literal.as_deref().unwrap_or_default().as_bytes());
             } else {
                 render(row, out);
-                if *may_need_quotes {
+                if let (Some(null), Some(quote)) = (&csv.null_literal, csv.quote)
+                    && out[start..] == *null.as_bytes()
+                {
+                    put_in_quotes(start, quote, out);
+                } else if *may_need_quotes {
                     quote_from(start, csv, out);
                 }
             }

@@ -1,24 +1,24 @@
 //! Topics as a source. Each Kafka partition is a partition of the engine.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use plimsoll_engine::Result;
 use plimsoll_engine::source::{Bookmarks, Nature, OpenSource, Partition, Source, SourceContext};
-use plimsoll_engine::{IoContext, Result};
 use rdkafka::consumer::Consumer as _;
 
 use super::client::{self, Consumer};
+use super::extent_file;
 use super::group::GroupCommitter;
 use super::partition::{Fetcher, KafkaPartition};
 use super::positions::{Bookmark, Extent, Plan, Position};
 use super::properties::Properties;
 use super::topics::{PartitionId, Topics};
 use super::watcher::{Background, Watcher, start_waker};
-use crate::delivery::{Fault, while_opening, write_atomically};
+use crate::delivery::{Fault, while_opening};
 use crate::messages::MessageDecoder;
 
 /// The limits on what is queued hold for each partition. A broker serves one fetch of ours at a time, so a
@@ -65,16 +65,13 @@ impl KafkaSource {
         if let Some(plan) = self.pinned.get() {
             return Ok(plan.clone());
         }
-        let asked = format!("{} {:?}", self.topics, self.extent);
-        let kept = folder.and_then(|folder| fs::read(folder.join("extent")).ok());
-        let plan = match kept.and_then(|bytes| postcard::from_bytes::<(String, Plan)>(&bytes).ok()) {
-            Some((asked_before, plan)) if asked_before == asked => plan,
-            _ => self.extent.plan(consumer, &partitions)?,
+        let asked = format!("{} {}", self.topics, self.extent);
+        let plan = match folder.map(|folder| extent_file::read(folder, &asked)).transpose()?.flatten() {
+            Some(plan) => plan,
+            None => self.extent.plan(consumer, &partitions)?,
         };
         if let Some(folder) = folder {
-            fs::create_dir_all(folder).doing("create", folder)?;
-            let bytes = postcard::to_stdvec(&(asked, &plan)).map_err(plimsoll_engine::Error::from)?;
-            write_atomically(&folder.join("extent"), &bytes)?;
+            extent_file::write(folder, &asked, &plan)?;
         }
         Ok(self.pinned.get_or_init(|| plan).clone())
     }

@@ -18,7 +18,6 @@ use super::inbox::{self, Inbox};
 use super::journal::{self, Appender, Cursor};
 use super::link::{Link, Plan, Shared};
 use super::{ARRIVAL_TIME, TOPIC, UTC};
-use crate::format::MAX_RECORD_BYTES;
 use crate::messages::{Envelopes, MessageDecoder, Payloads};
 
 const MAX_QUEUE_BYTES: usize = 16 << 20;
@@ -190,12 +189,7 @@ impl Partition for Messages {
                 None => self.shared.state.lock().role.queue.pop_front(),
             };
             let Some(message) = message else { break };
-            if message.payload.len() > MAX_RECORD_BYTES {
-                let reason = format!("the message is longer than {} MB", MAX_RECORD_BYTES >> 20);
-                payloads.refuse(&message.payload, reason);
-            } else {
-                payloads.push(&message.payload);
-            }
+            payloads.push(&message.payload);
             size_bytes += message.size_bytes();
             headers.topics.push(message.topic);
             headers.arrivals_ms.push(message.arrival_ms);

@@ -55,7 +55,7 @@ final class Csv implements Serializable {
         for (String cell : cells) {
             if (cell == null) {
                 line.append(nullLiteral == null ? "" : nullLiteral);
-            } else if (quote >= 0 && cell.chars().anyMatch(this::needsQuotes)) {
+            } else if (quote >= 0 && (cell.equals(nullLiteral) || cell.chars().anyMatch(this::needsQuotes))) {
                 String one = String.valueOf((char) quote);
                 line.append(one).append(cell.replace(one, one + one)).append(one);
             } else {
