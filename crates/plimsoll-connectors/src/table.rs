@@ -103,6 +103,8 @@ pub fn refuse_options_for_reading(declared: &Options) -> Result<(), OptionError>
         let written = match key.strip_prefix("value.").or(key.strip_prefix("key.")).unwrap_or(key) {
             "encoding" if value.parse::<Charset>() != Ok(Charset::Named(encoding_rs::UTF_8)) => "in UTF-8",
             "csv.decimal-mark" if value != "." => "with decimal points",
+            "time-format" => "with times as its format has them",
+            "time-zone" if value != "UTC" => "with its times as they are",
             _ => continue,
         };
         return Err(OptionError::new(key, format!("'{key}' is for reading; a table is written {written}")));

@@ -125,6 +125,12 @@ impl Connector for Filesystem {
                 format!("{written} exists and is not a folder; a table is written as a folder of files"),
             ));
         }
+        if table.partitioned_by.len() == table.columns.len() {
+            return Err(OptionError::new(
+                "path",
+                "every column is in PARTITIONED BY, which leaves none for the files",
+            ));
+        }
         let in_files = (0..table.columns.len()).filter(|column| !table.partitioned_by.contains(column));
         let folders = Some(&table.partitioned_by)
             .filter(|columns| !columns.is_empty())

@@ -34,6 +34,14 @@ fn a_job_does_not_write_partitions_that_it_reads() {
 }
 
 #[test]
+fn partitions_leave_a_column_for_the_files() {
+    let sink = "CREATE TABLE o (city STRING) PARTITIONED BY (city)
+        WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');";
+    let sql = format!("{} {sink} INSERT INTO o SELECT city FROM t", table("in.csv", ""));
+    Sandbox::new().write("in.csv", CLEAN).job(&sql).fails_saying(&["every column is in PARTITIONED BY"]);
+}
+
+#[test]
 fn neither_sort_nor_place_writes_over_an_input() {
     let (sandbox, problem) = (Sandbox::new(), "[[node]]\nname = 'n'\n[[operator]]\nname = 'a'\n");
     sandbox.write("in.csv", CLEAN).write("problem.toml", problem);

@@ -125,6 +125,7 @@ fn a_sink_refuses_a_form_that_it_would_not_write() {
         sandbox.write("in.csv", windows_1252(CLEAN)).run(&format!("run job.sql {flags}"))
     };
     copy(", 'encoding' = 'windows-1252'", "").fails_saying(&["'encoding' is for reading", "UTF-8"]);
+    copy(", 'time-zone' = 'Europe/Paris'", "").fails_saying(&["'time-zone' is for reading"]);
     copy(", 'csv.decimal-mark' = ','", "").fails_saying(&["'csv.decimal-mark' is for reading"]);
     copy("", "--encoding windows-1252").ok();
     assert!(sandbox.published("out").starts_with("Zürich,1234.5,"));
