@@ -14,6 +14,7 @@ use super::Record;
 
 /// In place of a length.
 const ABSENT: u32 = u32::MAX;
+const BUFFER_BYTES: usize = 256 << 10;
 const NOTE: &str = "committed";
 const EXTENSION: &str = "rows";
 
@@ -81,7 +82,7 @@ impl Spool {
     /// Reads the batch from the record numbered `next`.
     pub fn read(&self, batch: &Batch, next: u64) -> Result<SpoolReader> {
         let path = self.path(batch);
-        let file = BufReader::new(File::open(&path).doing("read", &path)?);
+        let file = BufReader::with_capacity(BUFFER_BYTES, File::open(&path).doing("read", &path)?);
         let mut reader = SpoolReader { file, path, record: Vec::new() };
         for _ in batch.first..next.min(batch.end) {
             reader.next_record()?;
@@ -140,7 +141,10 @@ impl SpoolWriter {
         let path = self.spool.path(&self.batch);
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(BufWriter::new(Summing::new(File::create(&path).doing("create", &path)?))),
+            none => none.insert(BufWriter::with_capacity(
+                BUFFER_BYTES,
+                Summing::new(File::create(&path).doing("create", &path)?),
+            )),
         };
         for Record { key, value } in records {
             let lengths =

@@ -10,7 +10,7 @@ use plimsoll_engine::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::format::{
-    Decoder, Dialect, Format, MAX_RECORD_BYTES, Reader, Rest, Shape, Span, record_ends, spans_of,
+    Decoder, Dialect, Format, MAX_RECORD_BYTES, Reader, Rest, Shape, Span, ends_among, places_of, spans_of,
     without_line_ending,
 };
 
@@ -26,8 +26,8 @@ pub(super) struct Bookmark {
     dialect: Option<Dialect>,
     /// The length and hash of the file's first bytes.
     fingerprint: (usize, u64),
-    /// Identifies a followed file after it has been renamed.
-    pub inode: u64,
+    /// What follows continues a record that was too long.
+    in_overlong_record: bool,
 }
 
 impl Bookmark {
@@ -53,8 +53,6 @@ pub(super) struct Cutter {
     /// Bytes that have been read and are in no chunk yet, and where they start.
     pending: Vec<u8>,
     pub bookmark: Bookmark,
-    /// The pending bytes continue a record that was too long.
-    in_overlong_record: bool,
     /// An earlier pass has said how the input is read.
     pub is_quiet: bool,
 }
@@ -63,15 +61,7 @@ impl Cutter {
     pub fn new(reader: Arc<Reader>, input: &str, bookmark: Bookmark) -> Result<Self> {
         let decoder = bookmark.dialect.as_ref().map(|dialect| reader.decoder_for(dialect).map(Arc::new));
         let decoder = decoder.transpose().map_err(|why| Error::Connector(format!("{input}: {why}")))?;
-        Ok(Self {
-            reader,
-            input: input.into(),
-            decoder,
-            pending: Vec::new(),
-            bookmark,
-            in_overlong_record: false,
-            is_quiet: false,
-        })
+        Ok(Self { reader, input: input.into(), decoder, pending: Vec::new(), bookmark, is_quiet: false })
     }
 
     pub fn is_verbatim(&self) -> bool {
@@ -98,7 +88,7 @@ impl Cutter {
             lines_before: memchr::memchr_iter(b'\n', &start[..opening.len]).count() as u64,
             dialect: Some(opening.dialect),
             fingerprint: (known.len(), plimsoll_engine::keys::hash(known)),
-            inode: self.bookmark.inode,
+            in_overlong_record: false,
         };
         Ok(true)
     }
@@ -141,7 +131,6 @@ impl Cutter {
         let rest = self.pending.split_off(len);
         let taken = std::mem::replace(&mut self.pending, rest);
         self.bookmark.offset += (len - added) as u64;
-        self.bookmark.lines_before += memchr::memchr_iter(b'\n', &taken).count() as u64;
         taken
     }
 
@@ -166,17 +155,19 @@ impl Cutter {
     }
 
     fn cut_records(&mut self, decoder: Arc<Decoder>, at_end: bool, added: usize) -> Option<Box<dyn Chunk>> {
-        let ends = record_ends(&self.pending, decoder.format(), at_end);
+        let newlines = places_of(b'\n', &self.pending);
+        let ends = ends_among(&newlines, &self.pending, decoder.format(), at_end);
         let first_len = ends.first().map_or(self.pending.len(), |&end| end as usize + 1);
-        let is_overlong = first_len > MAX_RECORD_BYTES || self.in_overlong_record;
+        let is_overlong = first_len > MAX_RECORD_BYTES || self.bookmark.in_overlong_record;
         let len = match ends.last() {
             _ if first_len > MAX_RECORD_BYTES => MAX_RECORD_BYTES,
             None => return None,
             Some(_) if is_overlong => first_len,
             Some(&last) => last as usize + 1,
         };
-        self.in_overlong_record = first_len > MAX_RECORD_BYTES;
         let start = self.bookmark.clone();
+        self.bookmark.in_overlong_record = first_len > MAX_RECORD_BYTES;
+        self.bookmark.lines_before += newlines.partition_point(|&place| (place as usize) < len) as u64;
         let bytes = self.take(len, if len == self.pending.len() { added } else { 0 }).into();
         let text =
             Text { input: self.input.clone(), bytes, records: Vec::new(), start, end: self.bookmark.clone() };

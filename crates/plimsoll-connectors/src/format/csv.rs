@@ -13,9 +13,9 @@ pub(super) struct Grid<'a, 'c> {
     csv: &'c Csv,
     width: usize,
     has_quotes: bool,
+    rows: Cow<'c, [Span]>,
+    /// One fewer than `width` for each row.
     delimiters: Vec<u32>,
-    /// Each good record, and the index of its first delimiter.
-    rows: Vec<(Span, u32)>,
 }
 
 /// Appends those of `candidates` that delimit the record's fields, and moves past the record.
@@ -42,42 +42,46 @@ fn find_delimiters(
     }
 }
 
+/// Whether `places` are `count` delimiters inside each record, and no others.
+fn are_regular(records: &[Span], places: &[u32], count: usize) -> bool {
+    let is_inside = |(record, own): (&Span, &[u32])| (own[0] >= record.start) & (own[count - 1] < record.end);
+    places.len() == records.len() * count
+        && (count == 0
+            || records.iter().zip(places.chunks_exact(count)).fold(true, |all, it| all & is_inside(it)))
+}
+
 impl<'a, 'c> Grid<'a, 'c> {
     pub fn new(
         bytes: &'a [u8],
-        records: &[Span],
+        records: &'c [Span],
         csv: &'c Csv,
         width: usize,
         rejects: &mut Vec<(usize, String)>,
     ) -> Self {
         let has_quotes = csv.quote.is_some_and(|quote| memchr::memchr(quote, bytes).is_some());
-        let places = places_of(csv.delimiter, bytes);
-        let (mut delimiters, places) =
-            if has_quotes { (Vec::with_capacity(places.len()), places) } else { (places, Vec::new()) };
-        let mut candidates = &places[..];
-        let (mut rows, mut next) = (Vec::with_capacity(records.len()), 0);
-        for (index, &record) in records.iter().enumerate() {
-            if has_quotes && !find_delimiters(bytes, record, csv, &mut candidates, &mut delimiters) {
-                rejects.push((
-                    index,
-                    "a quoted field is not closed, or has text after its closing quote".into(),
-                ));
-                continue;
-            }
-            while delimiters.get(next).is_some_and(|&place| place < record.start) {
-                next += 1;
-            }
-            let is_inside =
-                |delimiter: usize| delimiters.get(delimiter).is_some_and(|&place| place < record.end);
-            if (width == 1 || is_inside(next + width - 2)) && !is_inside(next + width - 1) {
-                rows.push((record, next as u32));
-                next += width - 1;
-            } else {
-                let fields = 1 + (next..).take_while(|&delimiter| is_inside(delimiter)).count();
-                rejects.push((index, format!("expected {width} fields, found {fields}")));
-            }
+        let (places, count) = (places_of(csv.delimiter, bytes), width.saturating_sub(1));
+        if !has_quotes && are_regular(records, &places, count) {
+            return Self { bytes, csv, width, has_quotes, rows: records.into(), delimiters: places };
         }
-        Self { bytes, csv, width, has_quotes, delimiters, rows }
+        let (mut rows, mut delimiters) =
+            (Vec::with_capacity(records.len()), Vec::with_capacity(places.len()));
+        let mut candidates = &places[..];
+        for (index, &record) in records.iter().enumerate() {
+            let is_well_formed = find_delimiters(bytes, record, csv, &mut candidates, &mut delimiters);
+            let reason = match 1 + delimiters.len() - rows.len() * count {
+                _ if !is_well_formed => {
+                    "a quoted field is not closed, or has text after its closing quote".into()
+                }
+                fields if fields != width => format!("expected {width} fields, found {fields}"),
+                _ => {
+                    rows.push(record);
+                    continue;
+                }
+            };
+            rejects.push((index, reason));
+            delimiters.truncate(rows.len() * count);
+        }
+        Self { bytes, csv, width, has_quotes, rows: rows.into(), delimiters }
     }
 
     /// Whether every field's text is its value.
@@ -85,18 +89,23 @@ impl<'a, 'c> Grid<'a, 'c> {
         !self.has_quotes && self.csv.null_literal.is_none()
     }
 
-    /// A field of each record, as it is written.
-    pub fn texts(&self, field: usize) -> impl ExactSizeIterator<Item = &'a [u8]> {
-        let (is_last, bytes, delimiters) = (field + 1 == self.width, self.bytes, &self.delimiters[..]);
-        self.rows.iter().map(
+    /// Where a field of each record stands.
+    pub fn spans(&self, field: usize) -> impl ExactSizeIterator<Item = Span> + Clone {
+        let (count, delimiters) = (self.width - 1, &self.delimiters[..]);
+        self.rows.iter().enumerate().map(
             #[inline(always)]
-            move |&(record, first)| {
-                let delimiter = first as usize + field;
+            move |(row, record)| {
+                let delimiter = row * count + field;
                 let start = if field == 0 { record.start } else { delimiters[delimiter - 1] + 1 };
-                let end = if is_last { record.end } else { delimiters[delimiter] };
-                Span { start, end }.of(bytes)
+                Span { start, end: if field == count { record.end } else { delimiters[delimiter] } }
             },
         )
+    }
+
+    /// A field of each record, as it is written.
+    pub fn texts(&self, field: usize) -> impl ExactSizeIterator<Item = &'a [u8]> {
+        let bytes = self.bytes;
+        self.spans(field).map(move |span| span.of(bytes))
     }
 
     pub fn cells(&self, field: usize) -> impl ExactSizeIterator<Item = Cell<'a>> {
@@ -133,7 +142,7 @@ pub(super) fn fields_of(record: &[u8], csv: &Csv) -> Option<Vec<String>> {
         width: delimiters.len() + 1,
         has_quotes: true,
         delimiters,
-        rows: vec![(span, 0)],
+        rows: vec![span].into(),
     };
     let cells = (0..grid.width).flat_map(|field| grid.cells(field));
     let text = |cell: &[u8]| match str::from_utf8(cell) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, BinaryBuilder, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, BinaryArray, BinaryBuilder, BooleanArray, RecordBatch, new_null_array};
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::filter;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
@@ -10,6 +10,7 @@ use plimsoll_engine::{Result, add_rejects, batch_of};
 
 use super::columns::{Cell, ColumnReader, Faults};
 use super::csv::{Grid, is_blank, unpadded};
+use super::digits::digit_column;
 use super::json::{Objects, at_path};
 use super::{Format, Span, spelling_of};
 use crate::options::OptionError;
@@ -127,10 +128,12 @@ impl Decoder {
             }
             _ => b' ',
         };
-        records.retain(|record| {
+        let is_filled = |record: &Span| {
             bytes.get(record.start as usize).is_some_and(|&first| first > b' ' && first != filler)
-                || !is_blank(record.of(bytes), filler)
-        });
+        };
+        if !records.iter().all(is_filled) {
+            records.retain(|record| is_filled(record) || !is_blank(record.of(bytes), filler));
+        }
     }
 
     /// The text of each wanted field, for the records that have the right shape.
@@ -187,7 +190,14 @@ impl Decoder {
             Format::Csv(csv) if !self.layout.is_padded && !has_decimal_commas => {
                 let grid = Grid::new(bytes, records, csv, self.layout.width, &mut rejects);
                 for (field, &place) in self.wanted_fields().zip(&self.layout.places) {
-                    if grid.is_plain() {
+                    let may_be_digits = self.reader.spelling.is_standard() && csv.null_literal.is_none();
+                    let digits =
+                        || digit_column(bytes, grid.spans(place), field.data_type(), self.spelling());
+                    if let Some(column) = may_be_digits.then(digits).flatten() {
+                        let no_fractions = || new_null_array(&DataType::UInt32, column.len());
+                        let fractions = (self.reader.shape == Shape::Verbatim).then(no_fractions);
+                        columns.extend([column].into_iter().chain(fractions));
+                    } else if grid.is_plain() {
                         self.read(
                             field,
                             grid.texts(place).map(|text| Some(text.into())),

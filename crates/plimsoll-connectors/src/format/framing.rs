@@ -52,13 +52,17 @@ pub(super) fn follow_quoted(bytes: &[u8], open: usize, delimiter: u8, at_end: bo
 }
 
 /// The newlines that are known to end records. `bytes` starts at a record.
-pub(crate) fn record_ends(bytes: &[u8], format: &Format, at_end: bool) -> Vec<u32> {
+pub(super) fn record_ends(bytes: &[u8], format: &Format, at_end: bool) -> Vec<u32> {
+    ends_among(&places_of(b'\n', bytes), bytes, format, at_end)
+}
+
+/// The same, given all the newlines.
+pub(crate) fn ends_among(newlines: &[u32], bytes: &[u8], format: &Format, at_end: bool) -> Vec<u32> {
     if let Format::Lines(lines) = format {
-        return lines.record_ends(bytes, at_end);
+        return lines.record_ends(newlines, bytes, at_end);
     }
-    let newlines = places_of(b'\n', bytes);
-    let &Format::Csv(Csv { quote: Some(quote), delimiter, .. }) = format else { return newlines };
-    let (mut ends, mut rest, mut from) = (Vec::new(), &newlines[..], 0);
+    let &Format::Csv(Csv { quote: Some(quote), delimiter, .. }) = format else { return newlines.into() };
+    let (mut ends, mut rest, mut from) = (Vec::new(), newlines, 0);
     let before =
         |rest: &[u32], index: usize| rest.iter().take_while(|&&newline| (newline as usize) < index).count();
     while let Some(open) = memchr(quote, &bytes[from..]).map(|found| from + found) {
@@ -73,9 +77,6 @@ pub(crate) fn record_ends(bytes: &[u8], format: &Format, at_end: bool) -> Vec<u3
                 Quoted::Unknown => return ends,
             }
         }
-    }
-    if from == 0 {
-        return newlines;
     }
     ends.extend_from_slice(rest);
     ends

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::places::places_of;
 use crate::text::{DatePattern, time_at_start};
 
 /// A time is looked for this far into a line, which is past a web server's address and user.
@@ -56,8 +55,7 @@ impl Lines {
     }
 
     /// The newlines that are known to end records.
-    pub(super) fn record_ends(&self, bytes: &[u8], at_end: bool) -> Vec<u32> {
-        let newlines = places_of(b'\n', bytes);
+    pub(super) fn record_ends(&self, newlines: &[u32], bytes: &[u8], at_end: bool) -> Vec<u32> {
         let lines = newlines
             .array_windows()
             .map(|&[before, end]| (before, &bytes[before as usize + 1..end as usize]));

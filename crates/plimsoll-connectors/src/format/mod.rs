@@ -3,6 +3,7 @@
 mod columns;
 mod csv;
 mod decoder;
+mod digits;
 mod encoder;
 mod framing;
 mod header;
@@ -23,10 +24,11 @@ pub(crate) use decoder::{note_missing, without_faulty};
 pub use encoder::Encoder;
 pub(crate) use encoder::{json_renderer, lines_of};
 pub use framing::Span;
-pub(crate) use framing::{MAX_RECORD_BYTES, record_ends, spans_of, without_line_ending};
+pub(crate) use framing::{MAX_RECORD_BYTES, ends_among, spans_of, without_line_ending};
 pub use header::places_of_name;
 pub use infer::{Inferred, infer};
 pub use opening::{Dialect, Opening, Rest};
+pub(crate) use places::places_of;
 pub use sniff::{Clues, Sniffed, sniff};
 
 use self::lines::Lines;

@@ -4,12 +4,12 @@ use wide::u8x16;
 
 /// The places in this many blocks are gathered on the stack.
 const BLOCKS: usize = 16;
-/// Places are written this many at a time, and those that are not there are overwritten. That spares a
+/// Up to this many places are written at a time, and those that are not there are overwritten. That spares a
 /// branch that could not be predicted.
 const STRIDE: usize = 6;
 
 #[allow(unsafe_code)]
-pub(super) fn places_of(needle: u8, bytes: &[u8]) -> Vec<u32> {
+pub(crate) fn places_of(needle: u8, bytes: &[u8]) -> Vec<u32> {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("bmi1")
@@ -48,28 +48,46 @@ fn with_avx2(needle: u8, bytes: &[u8]) -> Vec<u32> {
 #[inline(always)]
 fn by_blocks(needle: u8, bytes: &[u8], matches: impl Fn(&[u8; 64]) -> u64) -> Vec<u32> {
     let (mut places, mut gathered) = (Vec::with_capacity(bytes.len() / 12), [0; 64 * BLOCKS + STRIDE]);
-    let ((blocks, tail), mut start) = (bytes.as_chunks::<64>(), 0);
+    let ((blocks, tail), mut start, mut len) = (bytes.as_chunks::<64>(), 0, 0);
     for blocks in blocks.chunks(BLOCKS) {
-        let mut len = 0;
-        for block in blocks {
-            let mut found = matches(block);
-            let (mut next, count) = (len, found.count_ones() as usize);
-            loop {
-                for place in &mut gathered[next..next + STRIDE] {
-                    *place = start + found.trailing_zeros();
-                    found &= found.wrapping_sub(1);
-                }
-                next += STRIDE;
-                if found == 0 {
-                    break;
-                }
-            }
-            (len, start) = (len + count, start + 64);
-        }
+        // Where the last blocks had few places, these will too.
+        len = if len <= BLOCKS / 2 {
+            gather::<1>(blocks, start, &matches, &mut gathered)
+        } else {
+            gather::<STRIDE>(blocks, start, &matches, &mut gathered)
+        };
+        start += 64 * blocks.len() as u32;
         places.extend_from_slice(&gathered[..len]);
     }
     places.extend(memchr::memchr_iter(needle, tail).map(|place| start + place as u32));
     places
+}
+
+/// Returns how many places it has written to `gathered`.
+#[inline(always)]
+fn gather<const N: usize>(
+    blocks: &[[u8; 64]],
+    mut start: u32,
+    matches: &impl Fn(&[u8; 64]) -> u64,
+    gathered: &mut [u32; 64 * BLOCKS + STRIDE],
+) -> usize {
+    let mut len = 0;
+    for block in blocks {
+        let mut found = matches(block);
+        let (mut next, count) = (len, found.count_ones() as usize);
+        loop {
+            for place in &mut gathered[next..next + N] {
+                *place = start + found.trailing_zeros();
+                found &= found.wrapping_sub(1);
+            }
+            next += N;
+            if found == 0 {
+                break;
+            }
+        }
+        (len, start) = (len + count, start + 64);
+    }
+    len
 }
 
 #[cfg(test)]

@@ -12,12 +12,13 @@ use unicode_normalization::UnicodeNormalization;
 
 pub(crate) use grouped::without_zero_fraction;
 pub use grouped::{Mark, plain_number};
+pub(crate) use numbers::{ZEROS, parse_digits, value_of_digits};
 pub use numbers::{parse_boolean, parse_integer};
 pub use pattern::DatePattern;
 pub use render::{Renderer, TimeStyle, renderer};
 pub(crate) use spelling::TIME_FORMAT;
 pub use spelling::{Habits, Spelling, TimeFormat};
-pub(crate) use times::TimeReader;
+pub(crate) use times::{EPOCH_MS, TimeReader};
 pub use times::{Moment, parse_date, parse_iso_time, parse_time};
 
 /// The length of the date and time of day that `text` starts with, if it does.

@@ -1,6 +1,6 @@
 //! Integers and booleans.
 
-const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+pub(crate) const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 
 /// The value of eight ASCII digits, the first in the lowest byte.
 #[inline(always)]
@@ -10,14 +10,20 @@ fn eight_digits(text: u64) -> Option<u64> {
     if (digits | text.wrapping_add(0x4646_4646_4646_4646)) & 0x8080_8080_8080_8080 != 0 {
         return None;
     }
-    let pairs = (digits.wrapping_mul(10) + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
-    let quads = (pairs.wrapping_mul(100) + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
-    Some((quads.wrapping_mul(10_000) + (quads >> 32)) & 0xFFFF_FFFF)
+    Some(value_of_digits(digits))
+}
+
+/// Each byte holds a digit's value, the first in the lowest.
+#[inline(always)]
+pub(crate) fn value_of_digits(digits: u64) -> u64 {
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let quads = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    quads.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
 /// Digits alone, of a number that fits.
 #[inline(always)]
-pub(super) fn parse_digits(text: &[u8]) -> Option<u64> {
+pub(crate) fn parse_digits(text: &[u8]) -> Option<u64> {
     match (text.len(), text.first_chunk(), text.last_chunk()) {
         (9..=16, Some(&first), Some(&last)) => {
             // The two words overlap, so the first is shifted to drop what the last covers.

@@ -8,6 +8,8 @@ use chrono::NaiveDate;
 use super::numbers::parse_digits;
 
 const NANOS_PER_MS: i64 = 1_000_000;
+/// The numbers that are taken for milliseconds when no unit is given.
+pub(crate) const EPOCH_MS: std::ops::Range<u64> = 100_000_000_000..100_000_000_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Moment {
@@ -62,9 +64,7 @@ impl TimeReader {
 #[inline(always)]
 fn epoch_ms(text: &[u8], unit: Option<TimeUnit>) -> Option<i64> {
     match (parse_digits(text)?, unit) {
-        (ms @ 100_000_000_000..100_000_000_000_000, None | Some(TimeUnit::Millisecond)) => {
-            Some(ms.cast_signed())
-        }
+        (ms, None | Some(TimeUnit::Millisecond)) if EPOCH_MS.contains(&ms) => Some(ms.cast_signed()),
         _ => None,
     }
 }
