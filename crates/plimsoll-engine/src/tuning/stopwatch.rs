@@ -81,6 +81,8 @@ impl Stopwatch {
                     queued.saturating_sub(std::mem::replace(&mut self.queued, queued))
                 });
                 spent.busy = wall.saturating_sub(queued).max(spent.cpu);
+                // Asking is slow, and is no cost of whatever comes next.
+                self.restart();
             }
         }
         self.total += spent;

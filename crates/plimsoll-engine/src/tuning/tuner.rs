@@ -12,6 +12,8 @@ use crate::runtime::{Control, Pool, Status};
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 /// After a change, flows take a moment to find their new size.
 const SETTLING_TIME: Duration = Duration::from_millis(50);
+/// The first samples are short, since many jobs on files are over within a second.
+const FIRST_INTERVALS: [Duration; 2] = [Duration::from_millis(40); 2];
 const CHANGE_POLL: Duration = Duration::from_millis(1);
 const RECONFIGURATIONS_KEPT: usize = 1000;
 
@@ -94,9 +96,10 @@ impl<'a> Tuner<'a> {
 
     fn steer(&mut self) -> Option<()> {
         let mut controller = Controller::new(self.shape.guess.clone(), self.layout.clone(), self.shape.cores);
-        self.sample(SETTLING_TIME)?;
+        let mut first_intervals = FIRST_INTERVALS.into_iter();
+        self.sample(SETTLING_TIME / 2)?;
         loop {
-            let (tallies, rows_per_s) = self.sample(SAMPLE_INTERVAL)?;
+            let (tallies, rows_per_s) = self.sample(first_intervals.next().unwrap_or(SAMPLE_INTERVAL))?;
             let profile = tallies.profile(self.shape, &self.layout, controller.profile());
             match controller.observe(Sample { rows_per_s, profile, had_backlog: !tallies.ran_dry }) {
                 Some(Decision::Change { layout, predicted_rows_per_s, reason }) => {

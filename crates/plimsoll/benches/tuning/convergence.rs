@@ -164,24 +164,24 @@ pub fn report(folder: &Path) {
         };
         SHIFTED.store(case.shifts, Ordering::Relaxed);
         let (single, profile) = fixed(Tuning::Single, 1.0);
-        let tried = layouts(&profile, cores)
-            .into_iter()
-            .map(|layout| (fixed(Tuning::Pinned(layout.clone()), 0.6).0, layout));
-        let tried: Vec<_> = tried.collect();
-        let error = |(measured, layout): &(f64, Layout)| {
-            (profile.predict(layout, cores as f64).rows_per_s / measured - 1.0).abs() * 100.0
-        };
-        for (measured, layout) in &tried {
-            let Prediction { rows_per_s, cores_wanted, .. } = profile.predict(layout, cores as f64);
+        // The machine's speed drifts, so each layout is predicted from a profile of the single one just before it.
+        let tried = layouts(&profile, cores).into_iter().map(|layout| {
+            let Prediction { rows_per_s: predicted, cores_wanted, .. } =
+                fixed(Tuning::Single, 0.8).1.predict(&layout, cores as f64);
+            let (measured, _) = fixed(Tuning::Pinned(layout.clone()), 0.8);
             eprintln!(
-                "{layout}: {measured:.0} rows/s; predicted {rows_per_s:.0}, wanting {cores_wanted:.2} cores"
+                "{layout}: {measured:.0} rows/s; predicted {predicted:.0}, wanting {cores_wanted:.2} cores"
             );
-        }
+            (measured, predicted, layout)
+        });
+        let tried: Vec<_> = tried.collect();
+        let error =
+            |&(measured, predicted, _): &(f64, f64, Layout)| (predicted / measured - 1.0).abs() * 100.0;
         let (mean_error, worst_error) = (
             tried.iter().map(error).sum::<f64>() / tried.len() as f64,
             tried.iter().map(error).fold(0.0, f64::max),
         );
-        let (_, best_layout) = tried.iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+        let (.., best_layout) = tried.iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
 
         SHIFTED.store(false, Ordering::Relaxed);
         let start_s = if case.shifts { 3.0 } else { 0.0 };
