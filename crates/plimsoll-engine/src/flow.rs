@@ -18,6 +18,9 @@ use crate::error::Result;
 use crate::gather::gather;
 use crate::state::Barrier;
 
+/// The usual limit, which lets a chunk of short records go as one flow.
+pub(crate) const MAX_FLOW_ROWS: usize = 12_288;
+
 /// What a row of an updating result does, as on Flink.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
@@ -137,11 +140,17 @@ pub struct Mark {
 pub struct Marks {
     pub before_ms: i64,
     pub steps: Arc<[Mark]>,
+    /// Where a flow ends amid the rows of one position, the step after its own.
+    pub(crate) next: Option<Mark>,
 }
 
 impl Marks {
     pub(crate) fn steady(watermark_ms: i64) -> Self {
-        Self { before_ms: watermark_ms, steps: Arc::default() }
+        Self::new(watermark_ms, Arc::default())
+    }
+
+    pub(crate) fn new(before_ms: i64, steps: Arc<[Mark]>) -> Self {
+        Self { before_ms, steps, next: None }
     }
 
     pub fn after_ms(&self) -> i64 {
@@ -189,6 +198,17 @@ impl Flow {
             aside: Vec::new(),
             barrier: None,
         }
+    }
+
+    /// An early part of the answer to this flow: `rows`, of which more may come at `until`. The steps before
+    /// that, and what has been set aside, move to it.
+    pub(crate) fn part_before(&mut self, until: u64, rows: Rows) -> Self {
+        let Marks { before_ms, ref steps, next } = self.marks;
+        let (passed, ahead) = steps.split_at(steps.partition_point(|mark| mark.position < until));
+        let marks = Marks { before_ms, steps: passed.into(), next: ahead.first().copied().or(next) };
+        self.marks = Marks { before_ms: marks.after_ms(), steps: ahead.into(), next };
+        let aside = std::mem::take(&mut self.aside);
+        Self { rows, marks, until, port: 0, origins: None, aside, barrier: None }
     }
 
     /// The same flow with rows that no longer stand for records of the input.

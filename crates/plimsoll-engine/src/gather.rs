@@ -10,12 +10,10 @@ use arrow::error::ArrowError;
 
 use crate::error::Result;
 use crate::flow::batch_of;
-use crate::keys::prefetch;
+use crate::keys::prefetch_all;
 
-/// Values are copied in blocks of this length, past their end, which needs no call to `memcpy`.
-const BLOCK_BYTES: usize = 64;
-const MAX_BLOCKS: usize = 4;
-const PREFETCHED_ROWS: usize = 12;
+/// A short value is copied as a block of this length, past its end, which needs no call to `memcpy`.
+const BLOCK_BYTES: usize = 48;
 
 /// Each of `picks` is a batch, and a row in it.
 pub(crate) fn gather(
@@ -37,32 +35,36 @@ pub(crate) fn gather(
     batch_of(schema.clone(), columns.collect::<Result<_, _>>()?, picks.len())
 }
 
+/// Fetches a batch of whole records in one sweep, which is quicker than row by row if another core made it.
+pub(crate) fn warm(batch: &RecordBatch) {
+    if let Some(records) = batch.columns().first().and_then(|column| column.as_binary_opt::<i32>()) {
+        let offsets = records.value_offsets();
+        prefetch_all(offsets);
+        prefetch_all(&records.value_data()[offsets[0] as usize..offsets[records.len()] as usize]);
+    }
+}
+
 /// This is most of the work of sorting records whole.
 fn gather_bytes(arrays: &[&BinaryArray], picks: &[(usize, usize)]) -> Result<ArrayRef, ArrowError> {
     let arrays: Vec<_> = arrays.iter().map(|array| (array.value_offsets(), array.value_data())).collect();
-    let (mut size, mut ends, mut sources) = (0, vec![0; picks.len() + 1], vec![&[][..]; picks.len()]);
-    for ((&(array, row), end), source) in picks.iter().zip(&mut ends[1..]).zip(&mut sources) {
-        let (offsets, data) = arrays[array];
+    let mut size = 0;
+    let ends = picks.iter().map(|&(array, row)| {
+        let offsets = arrays[array].0;
         size += (offsets[row + 1] - offsets[row]) as usize;
-        (*end, *source) = (size as i32, &data[offsets[row] as usize..]);
-    }
+        size as i32
+    });
+    let ends: Vec<i32> = [0].into_iter().chain(ends).collect();
     i32::try_from(size).map_err(|_| ArrowError::OffsetOverflowError(size))?;
-    let mut bytes = vec![0; size + BLOCK_BYTES];
-    for (row, (source, &[start, end])) in sources.iter().zip(ends.array_windows()).enumerate() {
-        let (room, len) = (&mut bytes[start as usize..], (end - start) as usize);
-        if let Some(ahead) = sources.get(row + PREFETCHED_ROWS) {
-            [ahead.first(), ahead.get(len / 2), ahead.get(len)].into_iter().for_each(prefetch);
+    let mut bytes = Vec::with_capacity(size + BLOCK_BYTES);
+    for (&(array, row), &end) in picks.iter().zip(&ends[1..]) {
+        let (offsets, data) = arrays[array];
+        let (source, len) = (&data[offsets[row] as usize..], end as usize - bytes.len());
+        match source.first_chunk::<BLOCK_BYTES>().filter(|_| len <= BLOCK_BYTES) {
+            Some(block) => bytes.extend_from_slice(block),
+            None => bytes.extend_from_slice(&source[..len]),
         }
-        match source.as_chunks::<BLOCK_BYTES>().0.get(..len.div_ceil(BLOCK_BYTES)) {
-            Some([block]) => room.as_chunks_mut().0[0] = *block,
-            Some(blocks) if blocks.len() <= MAX_BLOCKS => {
-                let room = room.as_chunks_mut().0;
-                (0..MAX_BLOCKS).filter(|&at| at < blocks.len()).for_each(|at| room[at] = blocks[at]);
-            }
-            _ => room[..len].copy_from_slice(&source[..len]),
-        }
+        bytes.truncate(end as usize);
     }
-    bytes.truncate(size);
     Ok(Arc::new(BinaryArray::try_new(OffsetBuffer::new(ends.into()), bytes.into(), None)?))
 }
 

@@ -42,6 +42,8 @@ pub struct Context {
     /// Stays the same across resumes, and differs between runs.
     pub run_id: u64,
     pub spill_folder: PathBuf,
+    /// A larger answer is best given in parts of about this many rows.
+    pub rows_per_flow: usize,
 }
 
 /// What an operator is taken to cost until it has been measured.
@@ -94,7 +96,7 @@ pub trait Blueprint: Send + Sync {
 pub trait Operator: Send {
     fn process(&mut self, flow: Flow) -> Result<Flow>;
 
-    /// A serial operator may give the answer to one flow in several. While this is true it is asked for
+    /// An operator may give the answer to one flow in several. While this is true it is asked for
     /// [`Operator::more`], and is given nothing new.
     fn has_more(&self) -> bool {
         false

@@ -90,7 +90,7 @@ pub(crate) struct Feeds {
     pub undecoded: VecDeque<Undecoded>,
     /// For the sequencer, by feed.
     pub deliveries: Vec<(usize, Delivery)>,
-    /// A cap on chunks, which tests lower to cut the input in many ways.
+    /// A further cap on chunks.
     pub max_chunk_bytes: Option<usize>,
 }
 

@@ -110,7 +110,7 @@ impl Tick {
             };
             Ok(Flow {
                 rows: Rows::new(batch, share.positions),
-                marks: Marks { before_ms, steps: share.steps.into() },
+                marks: Marks::new(before_ms, share.steps.into()),
                 until: self.position,
                 port: 0,
                 origins: Some(vec![stretch.clone()]),

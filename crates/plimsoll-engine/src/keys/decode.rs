@@ -88,17 +88,17 @@ pub fn decode_column(keys: &mut [&[u8]], data_type: &DataType) -> Result<ArrayRe
 
 fn decode_words(keys: &mut [&[u8]]) -> Int64Array {
     let mut nulls = NullBufferBuilder::new(keys.len());
-    let words = keys.iter_mut().enumerate().map(|(row, key)| match key.split_first_chunk::<WORD_WIDTH>() {
-        Some((&[PRESENT, ref word @ ..], rest)) => {
+    let words = (0..keys.len()).map(|row| {
+        prefetch(keys.get(row + PREFETCHED_ROWS).and_then(|key| key.first()));
+        let key = &mut keys[row];
+        if let Some((&[PRESENT, ref word @ ..], rest)) = key.split_first_chunk::<WORD_WIDTH>() {
             *key = rest;
-            i64::from_be_bytes(*word) ^ i64::MIN
+            return i64::from_be_bytes(*word) ^ i64::MIN;
         }
-        _ => {
-            key.split_off_first();
-            nulls.append_n_non_nulls(row - nulls.len());
-            nulls.append_null();
-            0
-        }
+        key.split_off_first();
+        nulls.append_n_non_nulls(row - nulls.len());
+        nulls.append_null();
+        0
     });
     let words: Vec<i64> = words.collect();
     nulls.append_n_non_nulls(words.len() - nulls.len());

@@ -6,6 +6,7 @@
 mod blob;
 mod decode;
 mod open_table;
+mod order;
 mod prefetch;
 
 use std::ops::Range;
@@ -24,7 +25,8 @@ pub use self::blob::Blob;
 pub use self::decode::decode_column;
 pub(crate) use self::decode::{decode_rows, read_decimal, read_word};
 pub(crate) use self::open_table::{Cell, OpenTable, Slot};
-pub(crate) use self::prefetch::prefetch;
+pub(crate) use self::order::sort_by_key;
+pub(crate) use self::prefetch::{prefetch, prefetch_all};
 use crate::error::Result;
 
 /// Keyed state is checkpointed and moved in this many parts, so it is also the most replicas.
@@ -34,6 +36,8 @@ const NULL: u8 = 0;
 const PRESENT: u8 = 1;
 /// The tag and a 64-bit number.
 pub(crate) const WORD_WIDTH: usize = 9;
+
+pub(crate) type WordKey = [u8; WORD_WIDTH];
 
 #[inline]
 pub fn hash(key: &[u8]) -> u64 {
@@ -69,6 +73,15 @@ pub(crate) fn same_bytes(a: &[u8], b: &[u8]) -> bool {
         8..=16 => (a.first_chunk::<8>() == b.first_chunk()) & (a.last_chunk::<8>() == b.last_chunk()),
         17..=32 => (a.first_chunk::<16>() == b.first_chunk()) & (a.last_chunk::<16>() == b.last_chunk()),
         _ => a == b,
+    }
+}
+
+/// For the commonest keys, a call to `memcpy` would cost more than the copy.
+#[inline(always)]
+pub(crate) fn append(bytes: &mut Vec<u8>, key: &[u8]) {
+    match <&WordKey>::try_from(key) {
+        Ok(word) => bytes.extend_from_slice(word),
+        Err(_) => bytes.extend_from_slice(key),
     }
 }
 
@@ -296,7 +309,12 @@ impl Keys {
         Ok(keys)
     }
 
-    #[inline]
+    /// All the keys, if each is one number.
+    pub(crate) fn as_words(&self) -> Option<&[WordKey]> {
+        self.ends.is_empty().then(|| self.bytes.as_chunks().0)
+    }
+
+    #[inline(always)]
     pub fn get(&self, row: usize) -> &[u8] {
         if self.ends.is_empty() {
             return &self.bytes[row * WORD_WIDTH..][..WORD_WIDTH];

@@ -3,7 +3,7 @@
 //! hashbrown cannot, and with many keys the wait for memory is most of a lookup. A batch first warms the
 //! cells of several keys, so that those waits overlap.
 
-use super::prefetch;
+use super::{prefetch, prefetch_all};
 
 const MIN_CELLS: usize = 4;
 
@@ -71,7 +71,11 @@ impl<C: Cell> OpenTable<C> {
         prefetch(self.cells.get(self.home(hash)));
     }
 
-    #[inline]
+    pub fn warm_all(&self) {
+        prefetch_all(&self.cells);
+    }
+
+    #[inline(always)]
     fn place(&self, hash: u32, is_it: impl Fn(&C) -> bool) -> Option<usize> {
         let mut place = self.home(hash);
         while !is_it(self.cells.get(place).filter(|cell| !cell.is_empty())?) {
@@ -80,7 +84,7 @@ impl<C: Cell> OpenTable<C> {
         Some(place)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u32, is_it: impl Fn(&C) -> bool) -> Option<&C> {
         self.cells.get(self.place(hash, is_it)?)
     }

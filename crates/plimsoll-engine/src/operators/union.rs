@@ -165,7 +165,7 @@ impl Merger {
                 merged.push(Mark { position: mark.position, watermark_ms, after_silence });
             }
         }
-        Marks { before_ms, steps: Arc::from(merged) }
+        Marks::new(before_ms, Arc::from(merged))
     }
 }
 

@@ -15,6 +15,7 @@ use super::scheduler::Scheduler;
 use super::survey::survey;
 use super::{Control, Options, Outcome};
 use crate::error::{Error, IoContext, Result};
+use crate::flow::MAX_FLOW_ROWS;
 use crate::graph::{Graph, Stream, Table};
 use crate::intake::{Foresight, Sequencer, TableOrder};
 use crate::ledger::Ledger;
@@ -55,6 +56,7 @@ pub(super) fn add_ledger(graph: &mut Graph, options: &Options) {
     graph.add(Ledger { options: options.ledger.clone(), state_folder: options.state_folder.clone() }, &ends);
 }
 
+/// Checkpoints hold these words.
 fn table_signature(table: &Table, exact: bool) -> Signature {
     let event_time = table.event_time.as_ref();
     let watermark = match event_time.map(|time| &time.policy) {
@@ -227,6 +229,7 @@ impl<'a> Launch<'a> {
             is_trial: options.is_trial,
             run_id,
             spill_folder: options.state_folder.clone().unwrap_or_else(std::env::temp_dir),
+            rows_per_flow: options.max_flow_rows.unwrap_or(MAX_FLOW_ROWS),
         };
         let members = &shape.members;
         let outputs_of = |stream: Stream| {

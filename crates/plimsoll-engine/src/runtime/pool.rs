@@ -54,14 +54,10 @@ impl Shared {
         self.parts_in_use < self.parts_allowed
     }
 
-    fn claim(&mut self, task: Task) -> Task {
-        self.parts_in_use += parts_of(&task);
-        task
-    }
-
     fn pick(&mut self) -> Option<Task> {
         let task = self.has_spare_core().then(|| self.scheduler.next_task())??;
-        Some(self.claim(task))
+        self.parts_in_use += parts_of(&task);
+        Some(task)
     }
 
     /// The time at which there may be work, if no sleeper is going to wake by then.
@@ -180,9 +176,7 @@ impl Pool {
             shared.parts_in_use -= parts;
             let was_over = shared.scheduler.input_is_over;
             match result {
-                Ok((done, spent)) => {
-                    next = shared.scheduler.finish(done, spent).map(|task| shared.claim(task))
-                }
+                Ok((done, spent)) => shared.scheduler.finish(done, spent),
                 Err(failure) => shared.scheduler.fail(failure),
             }
             if shared.scheduler.input_is_over != was_over {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use plimsoll_tuning::{RegionLayout, Vertex};
 
 use super::chain::{Chain, Link, guarded};
-use super::stage::{LaneTask, Stage};
+use super::stage::{Stage, StageTask};
 use crate::error::Result;
 use crate::flow::Flow;
 use crate::graph::Node;
@@ -160,8 +160,8 @@ impl Region {
         Some(flow)
     }
 
-    /// Work for a replica, and its stage.
-    pub fn next_task(&mut self) -> Option<(usize, LaneTask)> {
+    /// Work, and its stage. It is either for one of several replicas, or such as only one core can do.
+    pub fn next_task(&mut self, for_replicas: bool) -> Option<(usize, StageTask)> {
         let is_draining = matches!(self.change, Change::Draining(_));
         self.stages.iter_mut().enumerate().rev().find_map(|(index, stage)| {
             let queue = match index.checked_sub(1) {
@@ -169,7 +169,12 @@ impl Region {
                 None if is_draining => &mut VecDeque::new(),
                 None => &mut self.inbox,
             };
-            Some((index, stage.next_task(queue)?))
+            let task = match (stage.is_replicated(), for_replicas) {
+                (true, false) => stage.next_merge(),
+                (false, true) => None,
+                _ => stage.next_lane(queue),
+            };
+            Some((index, task?))
         })
     }
 

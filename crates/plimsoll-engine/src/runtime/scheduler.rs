@@ -1,6 +1,7 @@
 //! Decides what a free worker does next. All of it is held under one lock; the work itself is not.
 //!
-//! Work nearest the sinks goes first. That keeps queues short, and a batch in the cache that made it.
+//! Work nearest the sinks goes first. That keeps queues short, and a batch in the cache that made it. But work
+//! that only one core can do goes before that of replicas, which would otherwise all run dry and wait for it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,9 +9,10 @@ use std::time::{Duration, Instant};
 use plimsoll_tuning::Layout;
 
 use super::region::Region;
+use super::stage::StageTask;
 use super::task::{Done, Task};
 use crate::error::Error;
-use crate::flow::Flow;
+use crate::flow::{Flow, MAX_FLOW_ROWS};
 use crate::graph::{Graph, Table};
 use crate::intake::{Feeds, News, Sequencer};
 use crate::source::Reading;
@@ -23,7 +25,6 @@ const DECODE: usize = 1;
 const WATERMARK: usize = 2;
 /// A region's queue holds this many flows.
 const INBOX_FLOWS: usize = 2;
-const MAX_TICK_ROWS: usize = 8192;
 /// Flows are sized to take about this long in the slowest pipeline, so that a barrier never waits long.
 const TICK_WORK: Duration = Duration::from_millis(3);
 /// How often the status is refreshed, and how often time that runs on by itself takes a step.
@@ -145,11 +146,9 @@ impl Scheduler {
         {
             return Some(Task::Regroup { region, regrouping });
         }
-        let mut regions = self.regions.iter_mut().enumerate().rev();
-        if let Some((region, (stage, task))) =
-            regions.find_map(|(index, region)| Some((index, region.next_task()?)))
-        {
-            return Some(Task::Lane { at: (region, stage), task });
+        let task = self.next_stage_task(false).or_else(|| self.next_turn_task());
+        if let Some(task) = task.or_else(|| self.next_stage_task(true)) {
+            return Some(task);
         }
         if self.doom.is_some() {
             let is_still = self.regions.iter().all(|region| region.is_drained() && region.inbox.is_empty());
@@ -158,7 +157,17 @@ impl Scheduler {
             }
             return None;
         }
-        self.next_turn_task().or_else(|| self.next_intake_task())
+        self.next_intake_task()
+    }
+
+    fn next_stage_task(&mut self, for_replicas: bool) -> Option<Task> {
+        let mut regions = self.regions.iter_mut().enumerate().rev();
+        let (region, (stage, task)) =
+            regions.find_map(|(index, region)| Some((index, region.next_task(for_replicas)?)))?;
+        Some(match task {
+            StageTask::Lane(task) => Task::Lane { at: (region, stage), task },
+            StageTask::Merge { number, heads } => Task::Merge { at: (region, stage), number, heads },
+        })
     }
 
     fn has_room(&self, outputs: &[(usize, usize)]) -> bool {
@@ -188,7 +197,7 @@ impl Scheduler {
         let growth = if slowest > 0.0 || self.regions.is_empty() { 2 } else { 1 };
         let affordable = (TICK_WORK.as_secs_f64() / slowest) as usize;
         self.tick_rows =
-            affordable.min(self.tick_rows * growth).clamp(1, self.max_tick_rows.unwrap_or(MAX_TICK_ROWS));
+            affordable.min(self.tick_rows * growth).clamp(1, self.max_tick_rows.unwrap_or(MAX_FLOW_ROWS));
         let reports = self.reported_at.elapsed() >= REPORT_INTERVAL;
         if reports {
             self.reported_at = Instant::now();
@@ -208,8 +217,8 @@ impl Scheduler {
         self.feeds.next_read(self.decoders).map(Task::Read)
     }
 
-    /// Takes in a task's result. Some results call for a further task at once.
-    pub(super) fn finish(&mut self, done: Done, spent: Spent) -> Option<Task> {
+    /// Takes in a task's result.
+    pub(super) fn finish(&mut self, done: Done, spent: Spent) {
         match done {
             Done::Read(task, reading) => {
                 match reading {
@@ -244,9 +253,7 @@ impl Scheduler {
                 chain.0.iter_mut().for_each(|link| {
                     self.tallies.operators[link.identity.index].add(&std::mem::take(&mut link.tally))
                 });
-                let answers =
-                    self.regions[region].stages[stage].finish(lane, number, chain, answer, spent)?;
-                return Some(Task::Merge { at: (region, stage), number, answers });
+                self.regions[region].stages[stage].finish(lane, number, chain, answer, spent);
             }
             Done::Merge { at: (region, stage), number, merged } => {
                 self.tallies.shuffles[region] += spent.cpu;
@@ -254,7 +261,6 @@ impl Scheduler {
             }
             Done::Regroup { region, stages } => self.regions[region].finish_regrouping(stages),
         }
-        None
     }
 
     /// Moves a region's finished flows downstream while there is room.

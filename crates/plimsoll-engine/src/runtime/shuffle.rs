@@ -1,18 +1,13 @@
-//! Splits a flow among keyed replicas, and merges their answers back into the one defined order.
+//! Splits a flow among keyed replicas.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
-use std::io::Write;
 use std::sync::OnceLock;
 
-use arrow::array::{BinaryArray, BinaryBuilder};
+use arrow::array::BinaryArray;
 use arrow::buffer::{Buffer, OffsetBuffer};
 
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Rows};
 use crate::keys::{self, Keys};
-use crate::operator::Identity;
 
 /// A flow that every replica is given. The first to get to it works out who takes which rows.
 pub(super) struct Split {
@@ -60,43 +55,4 @@ impl Split {
             barrier: barrier.clone(),
         })
     }
-}
-
-/// Appends the rank of a row that a timer produced. It sorts after the rows that came in at the same
-/// position, and after those of earlier operators' timers; then by the timer, then by the key.
-pub fn timer_rank(ranks: &mut BinaryBuilder, operator: &Identity, time_ms: i64, key: &[u8]) {
-    // Writing to memory cannot fail.
-    let _ = ranks.write_all(&(operator.index as u32 + 1).to_be_bytes());
-    let _ = ranks.write_all(&(time_ms ^ i64::MIN).to_be_bytes());
-    ranks.append_value(key);
-}
-
-pub(super) fn merge(mut first: Flow, others: Vec<Flow>) -> Result<Flow> {
-    let mut parts = vec![first.rows.clone()];
-    for other in others {
-        first.aside.extend(other.aside);
-        parts.push(other.rows);
-    }
-    parts.retain(|rows| !rows.is_empty());
-    if parts.len() <= 1 {
-        first.rows = Rows { ranks: None, ..parts.pop().unwrap_or(first.rows) };
-        return Ok(first);
-    }
-    let head = |part: usize, row: usize| {
-        let rank = parts[part].ranks.as_ref().map(|ranks| ranks.value(row));
-        Reverse((parts[part].positions[row], rank, part, row))
-    };
-    let mut heads: BinaryHeap<_> = (0..parts.len()).map(|part| head(part, 0)).collect();
-    let mut picks = Vec::with_capacity(parts.iter().map(Rows::len).sum());
-    while let Some(mut next) = heads.peek_mut() {
-        let Reverse((_, _, part, row)) = *next;
-        picks.push((part, row));
-        if row + 1 < parts[part].len() {
-            *next = head(part, row + 1);
-        } else {
-            PeekMut::pop(next);
-        }
-    }
-    first.rows = Rows::gather(&first.rows.batch.schema(), &parts, &picks)?;
-    Ok(first)
 }

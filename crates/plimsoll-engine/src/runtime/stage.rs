@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::chain::{Chain, Link};
+use super::merge::{Answers, Heads, Merged};
 use super::shuffle::Split;
 use crate::flow::Flow;
 use crate::tuning::Spent;
@@ -14,6 +15,16 @@ const COST_MEMORY: f64 = 0.8;
 /// A flow may wait this many times as long as it may work. With only a row or two in each, handing flows on
 /// would take more of the cores than the rows do.
 const WAITS_PER_WORK: u32 = 4;
+
+/// Keyed replicas may be this many flows apart.
+const KEYED_SLOTS: usize = 6;
+/// A merge waits while this many of its flows do.
+const MAX_OUTPUTS: usize = 2;
+
+pub(super) enum StageTask {
+    Lane(LaneTask),
+    Merge { number: u64, heads: Heads },
+}
 
 /// Work for one replica. `number` is the flow's place in the stage's order.
 pub(super) struct LaneTask {
@@ -36,6 +47,8 @@ struct Lane {
     /// Absent while a worker runs it.
     chain: Option<Chain>,
     has_more: bool,
+    /// The flow that it last worked on.
+    number: u64,
     shares: VecDeque<(u64, Arc<Split>)>,
 }
 
@@ -44,9 +57,10 @@ struct Slot {
     /// Positions that the flow advances by.
     span: u64,
     slowest: Duration,
-    answers: Vec<Flow>,
-    /// Once this is set the slot is complete, with or without a flow.
-    result: Option<Option<Flow>>,
+    answers: Answers,
+    outputs: VecDeque<Flow>,
+    /// No more outputs will come.
+    is_complete: bool,
 }
 
 pub(super) struct Stage {
@@ -65,8 +79,12 @@ pub(super) struct Stage {
 
 impl Stage {
     pub fn new(chains: Vec<Chain>, key_columns: Option<Vec<usize>>, until: u64) -> Self {
-        let lane =
-            |chain: Chain| Lane { has_more: chain.has_more(), chain: Some(chain), shares: VecDeque::new() };
+        let lane = |chain: Chain| Lane {
+            has_more: chain.has_more(),
+            chain: Some(chain),
+            number: 0,
+            shares: VecDeque::new(),
+        };
         Self {
             key_columns: key_columns.filter(|_| chains.len() > 1),
             lanes: chains.into_iter().map(lane).collect(),
@@ -81,6 +99,10 @@ impl Stage {
 
     pub fn is_drained(&self) -> bool {
         self.slots.is_empty() && self.lanes.iter().all(|lane| !lane.has_more)
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.lanes.len() > 1
     }
 
     /// How long one replica works for each position that a flow spans.
@@ -105,7 +127,7 @@ impl Stage {
     }
 
     fn has_room(&self) -> bool {
-        self.slots.len() < if self.key_columns.is_some() { 6 } else { 2 * self.lanes.len() }
+        self.slots.len() < if self.key_columns.is_some() { KEYED_SLOTS } else { 2 * self.lanes.len() }
     }
 
     fn open_slot(&mut self, until: u64) -> u64 {
@@ -114,71 +136,93 @@ impl Stage {
         self.first_number + self.slots.len() as u64 - 1
     }
 
-    pub fn next_task(&mut self, queue: &mut VecDeque<Flow>) -> Option<LaneTask> {
-        if let Some(key_columns) = self.key_columns.clone().filter(|_| !queue.is_empty() && self.has_room())
-            && let Some(flow) = queue.pop_front()
-        {
-            let number = self.open_slot(flow.until);
-            let split = Arc::new(Split::new(flow, key_columns, self.lanes.len()));
-            self.lanes.iter_mut().for_each(|lane| lane.shares.push_back((number, split.clone())));
-        }
-        let mut free = self.lanes.iter().enumerate().filter(|(_, lane)| lane.chain.is_some());
-        let (lane, number, input) = if self.key_columns.is_some() {
-            // The replica that is furthest behind holds up the merge.
-            let (_, lane) = free.filter_map(|(index, lane)| Some((lane.shares.front()?.0, index))).min()?;
-            let (number, split) = self.lanes[lane].shares.pop_front()?;
-            (lane, number, Input::Share(split))
-        } else {
-            let (lane, _) = free.next().filter(|_| self.has_room())?;
-            if self.lanes[lane].has_more {
-                (lane, self.open_slot(self.until), Input::More)
-            } else {
-                let flow = queue.pop_front()?;
-                (lane, self.open_slot(flow.until), Input::Whole(Box::new(flow)))
-            }
-        };
-        Some(LaneTask {
-            lane,
-            number,
-            chain: self.lanes[lane].chain.take()?,
-            input,
-            cores: self.cores_per_task(),
-        })
+    fn slot(&mut self, number: u64) -> &mut Slot {
+        &mut self.slots[(number - self.first_number) as usize]
     }
 
-    /// Takes back a replica. Returns all replicas' answers if they are now to be merged.
-    pub fn finish(
-        &mut self,
-        lane: usize,
-        number: u64,
-        chain: Chain,
-        answer: Option<Flow>,
-        spent: Spent,
-    ) -> Option<Vec<Flow>> {
+    pub fn next_merge(&mut self) -> Option<StageTask> {
+        self.key_columns.as_ref()?;
+        let slots = (self.first_number..).zip(&mut self.slots);
+        slots
+            .filter(|(_, slot)| slot.outputs.len() < MAX_OUTPUTS)
+            .find_map(|(number, slot)| Some(StageTask::Merge { number, heads: slot.answers.take_heads()? }))
+    }
+
+    pub fn next_lane(&mut self, queue: &mut VecDeque<Flow>) -> Option<StageTask> {
+        let (lane, number, input) =
+            if self.key_columns.is_some() { self.next_share(queue)? } else { self.next_whole(queue)? };
+        self.lanes[lane].number = number;
+        let (chain, cores) = (self.lanes[lane].chain.take()?, self.cores_per_task());
+        Some(StageTask::Lane(LaneTask { lane, number, chain, input, cores }))
+    }
+
+    fn next_whole(&mut self, queue: &mut VecDeque<Flow>) -> Option<(usize, u64, Input)> {
+        let lane = self.lanes.iter().position(|lane| lane.chain.is_some()).filter(|_| self.has_room())?;
+        if self.lanes[lane].has_more {
+            return Some((lane, self.open_slot(self.until), Input::More));
+        }
+        let flow = queue.pop_front()?;
+        Some((lane, self.open_slot(flow.until), Input::Whole(Box::new(flow))))
+    }
+
+    fn next_share(&mut self, queue: &mut VecDeque<Flow>) -> Option<(usize, u64, Input)> {
+        if let Some(flow) = queue.pop_front_if(|_| self.has_room()) {
+            let number = self.open_slot(flow.until);
+            self.slot(number).answers = Answers::new(self.lanes.len());
+            let split = Arc::new(Split::new(flow, self.key_columns.clone()?, self.lanes.len()));
+            self.lanes.iter_mut().for_each(|lane| lane.shares.push_back((number, split.clone())));
+        }
+        let next_number = |index: usize, lane: &Lane| {
+            if !lane.has_more {
+                return lane.shares.front().map(|&(number, _)| number);
+            }
+            let answers = &self.slots[(lane.number - self.first_number) as usize].answers;
+            answers.has_room_for(index).then_some(lane.number)
+        };
+        // The replica that is furthest behind holds up the merge.
+        let free = self.lanes.iter().enumerate().filter(|(_, lane)| lane.chain.is_some());
+        let (number, index) =
+            free.filter_map(|(index, lane)| Some((next_number(index, lane)?, index))).min()?;
+        let lane = &mut self.lanes[index];
+        Some((
+            index,
+            number,
+            if lane.has_more { Input::More } else { Input::Share(lane.shares.pop_front()?.1) },
+        ))
+    }
+
+    /// Takes back a replica.
+    pub fn finish(&mut self, lane: usize, number: u64, chain: Chain, answer: Option<Flow>, spent: Spent) {
         let remembered = |old: f64, new: Duration| old * COST_MEMORY + new.as_secs_f64();
         self.recent_use =
             (remembered(self.recent_use.0, spent.busy), remembered(self.recent_use.1, spent.cpu));
-        self.lanes[lane].has_more = chain.has_more();
-        self.lanes[lane].chain = Some(chain);
-        let slot = &mut self.slots[(number - self.first_number) as usize];
+        let (has_more, is_keyed) = (chain.has_more(), self.key_columns.is_some());
+        (self.lanes[lane].has_more, self.lanes[lane].chain) = (has_more, Some(chain));
+        let slot = self.slot(number);
         slot.slowest = slot.slowest.max(spent.cpu + spent.busy.saturating_sub(spent.cpu) / WAITS_PER_WORK);
-        if self.key_columns.is_none() {
-            slot.result = Some(answer);
-            return None;
+        if is_keyed {
+            slot.answers.receive(lane, answer, !has_more);
+        } else {
+            slot.outputs.extend(answer);
+            slot.is_complete = true;
         }
-        slot.answers.extend(answer);
-        (slot.answers.len() == self.lanes.len()).then(|| std::mem::take(&mut slot.answers))
     }
 
-    pub fn finish_merge(&mut self, number: u64, merged: Flow) {
-        self.slots[(number - self.first_number) as usize].result = Some(Some(merged));
+    pub fn finish_merge(&mut self, number: u64, merged: Merged) {
+        let slot = self.slot(number);
+        let (flow, is_last) = slot.answers.finish(merged);
+        slot.is_complete = is_last;
+        slot.outputs.extend(flow);
     }
 
     pub fn pop_output(&mut self) -> Option<Flow> {
         loop {
-            let slot = self.slots.pop_front_if(|slot| slot.result.is_some())?;
+            let flow = self.slots.front_mut()?.outputs.pop_front();
+            let Some(slot) = self.slots.pop_front_if(|slot| slot.is_complete && slot.outputs.is_empty())
+            else {
+                return flow;
+            };
             self.first_number += 1;
-            let flow = slot.result.flatten();
             // Saving state takes as long however small the flows are.
             if slot.span > 0 && flow.as_ref().is_some_and(|flow| flow.barrier.is_none()) {
                 self.recent_seconds = self.recent_seconds * COST_MEMORY + slot.slowest.as_secs_f64();

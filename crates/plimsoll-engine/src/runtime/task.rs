@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::chain::{Chain, guarded};
 use super::control::Control;
+use super::merge::{Heads, Merged};
 use super::region::Regrouping;
-use super::shuffle;
 use super::stage::{Input, LaneTask, Stage};
 use crate::error::Result;
 use crate::flow::Flow;
@@ -23,7 +23,7 @@ pub(super) enum Task {
     Decode { table: Arc<Table>, gap: (usize, u64), chunk: Box<dyn Chunk> },
     Turn { sequencer: Box<Sequencer>, news: News, max_rows: usize, reports: bool },
     Lane { at: StageAt, task: LaneTask },
-    Merge { at: StageAt, number: u64, answers: Vec<Flow> },
+    Merge { at: StageAt, number: u64, heads: Heads },
     Regroup { region: usize, regrouping: Regrouping },
 }
 
@@ -32,7 +32,7 @@ pub(super) enum Done {
     Decode { gap: (usize, u64), prepared: Prepared },
     Turn { sequencer: Box<Sequencer>, turn: Turn, reported: bool },
     Lane { at: StageAt, lane: usize, number: u64, chain: Chain, answer: Option<Flow>, split: Duration },
-    Merge { at: StageAt, number: u64, merged: Flow },
+    Merge { at: StageAt, number: u64, merged: Merged },
     Regroup { region: usize, stages: Vec<Stage> },
 }
 
@@ -71,9 +71,8 @@ impl Task {
                 let answer = chain.run(flow, watch)?;
                 Ok(Done::Lane { at, lane, number, chain, answer, split })
             }
-            Self::Merge { at, number, mut answers } => {
-                let first = answers.swap_remove(0);
-                Ok(Done::Merge { at, number, merged: guarded("merge", || shuffle::merge(first, answers))? })
+            Self::Merge { at, number, heads } => {
+                Ok(Done::Merge { at, number, merged: guarded("merge", || heads.merge())? })
             }
             Self::Regroup { region, regrouping } => {
                 Ok(Done::Regroup { region, stages: guarded("regroup", || regrouping.run())? })

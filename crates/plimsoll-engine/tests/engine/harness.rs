@@ -235,8 +235,12 @@ pub fn run_randomly(
     let sinks: Vec<_> = (0..4).map(|index| MemorySink(Arc::default(), index)).collect();
     let mut crashes = if rng.random_bool(0.5) { rng.random_range(1..4) } else { 0 };
     let state_folder = (crashes > 0).then(|| folder.path().join("state"));
+    let records = inputs.iter().flat_map(|input| &input.partitions).flatten().count();
+    // A long input has longer batches, and longer lives between its crashes.
+    let scale = if records > 5000 { records / 600 } else { 1 };
     loop {
-        let fuse = Arc::new(AtomicI64::new(if crashes > 0 { rng.random_range(20..200) } else { i64::MAX }));
+        let life = if crashes > 0 { rng.random_range(20..200) * scale as i64 } else { i64::MAX };
+        let fuse = Arc::new(AtomicI64::new(life));
         let mut graph = Graph::default();
         let tables = inputs.iter().enumerate().map(|(index, input)| Table {
             name: format!("t{index}"),
@@ -257,8 +261,8 @@ pub fn run_randomly(
             checkpoint_interval: rng.random_bool(0.8).then_some(Duration::from_millis(1)),
             exact,
             ledger: LedgerOptions { late_file, rejects_file, roll_bytes: 2000, ..LedgerOptions::default() },
-            max_flow_rows: Some(1 << rng.random_range(0..8)),
-            max_chunk_bytes: Some(1 << rng.random_range(0..8)),
+            max_flow_rows: Some(scale << rng.random_range(0..8)),
+            max_chunk_bytes: Some(scale << rng.random_range(0..8)),
             ..Options::default()
         };
         let control = Control::default();
@@ -275,7 +279,6 @@ pub fn run_randomly(
                     late: texts_in(&status.late_files),
                     rejected: texts_in(&status.reject_files),
                 };
-                let records = inputs.iter().flat_map(|input| &input.partitions).flatten().count();
                 let counted = [records, answer.rows.concat().len(), answer.late.len(), answer.rejected.len()];
                 assert_eq!(
                     [status.rows_in, status.rows_out, status.late, status.rejected],

@@ -16,7 +16,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use crate::harness::{Event, Input, TIME, event_schema, random_input, run_randomly, schema_of};
-use crate::properties::{aggregate, all_aggregates, for_seeds};
+use crate::properties::{aggregate, all_aggregates, for_seeds, sort};
 use crate::twins::{aggregates, arrival_order, text, with_watermarks};
 
 const EVENT: [DataType; 4] = [TIME, Utf8, Int64, Int64];
@@ -296,6 +296,28 @@ fn groups_rankings_and_tables_take_rows_back() {
             };
             rows.chunk_by(|a, b| a.value == b.value).flat_map(lines).collect()
         });
+    });
+}
+
+#[test]
+fn what_expires_does_not_depend_on_where_a_sort_cuts_its_release() {
+    for_seeds(12, |rng, input| {
+        let inputs = [reshaped(input, false)];
+        let build = |graph: &mut Graph, tables: &[Stream]| {
+            let sorted = graph.add(sort(false, 1 << 20), tables);
+            let count = [aggregate(Function::Count, None, false)];
+            let placing = Placing {
+                keys: [1].into(),
+                schema: schema_of([Utf8, Int64]),
+                ttl_ms: Some(15),
+                is_overwritten: false,
+                signature: Signature::new("count"),
+            };
+            let logic = GroupAggregate::new(&count, &event_schema(), false, Pace::EachRow);
+            let counts = graph.add(Keyed::new(logic, placing), &[sorted]);
+            vec![graph.add(Changes { key: None, schema: schema_of([Utf8, Utf8, Int64]) }, &[counts])]
+        };
+        assert_eq!(run_randomly(rng, &inputs, false, build), run_randomly(rng, &inputs, false, build));
     });
 }
 

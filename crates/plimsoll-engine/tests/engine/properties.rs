@@ -6,11 +6,12 @@ use arrow::datatypes::DataType::{Int64, Utf8};
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::*;
 use plimsoll_engine::{Graph, Signature, Stream, Zone};
+use plimsoll_time::PolicySpec;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::harness::{
-    Answer, Input, LAYOUT_CHANGES, TIME, event_schema, random_input, run_randomly, schema_of,
+    Answer, Event, Input, LAYOUT_CHANGES, TIME, event_schema, random_input, run_randomly, schema_of,
 };
 use crate::twins::{self, Step, arrival_order, rejected, text, with_watermarks};
 
@@ -29,7 +30,7 @@ fn lines(steps: &[Step]) -> Vec<String> {
     with_watermarks(steps).iter().map(|(event, _)| event.line()).collect()
 }
 
-fn sort(by_value: bool, memory_bytes: usize) -> Sort {
+pub fn sort(by_value: bool, memory_bytes: usize) -> Sort {
     let then_by =
         if by_value { vec![(2, Direction { descending: true, nulls_last: true })] } else { Vec::new() };
     Sort {
@@ -101,9 +102,8 @@ fn rows_come_from_the_partition_with_the_lowest_watermark() {
     for_seeds(20, |rng, input| {
         let inputs = [input];
         let steps = arrival_order(&inputs);
-        let line = |(event, ms): (crate::harness::Event, i64)| {
-            format!("{},{}", event.line(), text((ms != i64::MIN).then_some(ms)))
-        };
+        let line =
+            |(event, ms): (Event, i64)| format!("{},{}", event.line(), text((ms != i64::MIN).then_some(ms)));
         let rows = vec![with_watermarks(&steps).into_iter().map(line).collect()];
         let schema = schema_of([TIME, Utf8, Int64, Int64, TIME]);
         let answer = run_randomly(rng, &inputs, false, |graph, tables| {
@@ -132,10 +132,10 @@ fn an_exact_sort_is_a_stable_sort_of_the_partitions_end_to_end() {
         // Long enough for the look-ahead to release rows before the end.
         let first = input.partitions.concat();
         let shifted = |lap: i64| {
-            first.iter().cloned().map(move |event| crate::harness::Event {
-                time: event.time.map(|time| time + lap * 400),
-                ..event
-            })
+            first
+                .iter()
+                .cloned()
+                .map(move |event| Event { time: event.time.map(|time| time + lap * 400), ..event })
         };
         input.partitions.push((1..10).flat_map(shifted).collect());
         let (mut events, bad): (Vec<_>, Vec<_>) =
@@ -249,4 +249,45 @@ fn a_sort_feeds_windows_over_windows() {
         });
         assert_eq!(answer.rows, [totals.into_iter().map(line).collect::<Vec<_>>()]);
     });
+}
+
+/// Panes take rows in other ways as they grow, if the key is a number and the aggregates are too.
+#[test]
+fn windows_over_few_and_many_numbers_equal_their_twin() {
+    for (seed, keys) in (0..).zip([30, 3000, 9000, 1 << 16, 1 << 17]) {
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let event = |id: i64| Event {
+            time: Some(id - rng.random_range(0..50)),
+            key: None,
+            value: (id % 5000 > 0).then(|| rng.random_range(-keys / 2..keys / 2)),
+            id,
+        };
+        let events: Vec<_> = (100..keys.min(1 << 16) * 3 / 2 + 500).map(event).collect();
+        let slides = rng.random_range(1..3);
+        let [windows, in_slides] =
+            [keys, 1].map(|slide| Windows::Hop { slide, size: slide * slides, offset: 0 });
+        let mut totals = BTreeMap::new();
+        for event in &events {
+            for (end, start) in twins::windows_of(in_slides, event.time.unwrap() / keys) {
+                let (count, _, last) =
+                    totals.entry((end * keys, event.value, start * keys)).or_insert((0, event.id, 0));
+                (*count, *last) = (*count + 1, event.id);
+            }
+        }
+        let line = |((end, key, start), (count, first, last)): ((i64, _, _), _)| {
+            format!("{},{count},{first},{last},{start},{end},{}", text(key), end - 1)
+        };
+        let input = Input { partitions: vec![events], policy: PolicySpec::Fixed { delay_ms: 50 } };
+        let answer = run_randomly(&mut rng, &[input], false, |graph, tables| {
+            let of_id = [Function::First, Function::Last].map(|function| aggregate(function, Some(3), false));
+            let counter = WindowAggregate {
+                keys: vec![2],
+                aggregates: [&[aggregate(Function::Count, None, false)][..], &of_id].concat(),
+                schema: schema_of([Int64, Int64, Int64, Int64, TIME, TIME, TIME]),
+                ..window(windows, true)
+            };
+            vec![graph.add(counter, tables)]
+        });
+        assert!(answer.rows == [totals.into_iter().map(line).collect::<Vec<_>>()], "{keys} keys");
+    }
 }

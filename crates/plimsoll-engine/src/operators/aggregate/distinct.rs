@@ -6,14 +6,12 @@ use hashbrown::DefaultHashBuilder;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::keys::{Blob, Cell, OpenTable, WORD_WIDTH};
+use crate::keys::{Blob, Cell, OpenTable, WORD_WIDTH, WordKey};
 
 type Positions = HashMap<Blob, u64, DefaultHashBuilder>;
 
-type Word = [u8; WORD_WIDTH];
-
 /// NULL is never held, so its tag marks an empty cell.
-impl Cell for Word {
+impl Cell for WordKey {
     #[inline]
     fn is_empty(&self) -> bool {
         self[0] == 0
@@ -30,7 +28,7 @@ impl Cell for Word {
 #[derive(Clone)]
 pub(in crate::operators) enum Distinct {
     /// Numbers that are only counted take a quarter of the room without their positions, which count as zero.
-    Words(OpenTable<Word>),
+    Words(OpenTable<WordKey>),
     Any(Box<Positions>),
 }
 
@@ -72,7 +70,7 @@ impl Distinct {
     pub fn add(&mut self, value: &[u8], position: u64) {
         match self {
             Self::Words(words) => {
-                let Some(word): Option<&Word> = value.first_chunk() else { return };
+                let Some(word): Option<&WordKey> = value.first_chunk() else { return };
                 if words.find(word.hash(), |held| held == word).is_none() {
                     words.insert(*word);
                 }

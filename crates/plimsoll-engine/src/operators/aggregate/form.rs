@@ -36,7 +36,7 @@ fn float(words: &[u64], index: usize) -> f64 {
 
 impl Form {
     /// Adds the state `other` to `state`.
-    #[inline]
+    #[inline(always)]
     pub fn combine(self, state: &mut [u64], other: &[u64]) {
         let (had, more) = (state[0], other[0]);
         state[0] = had.saturating_add(more);
@@ -56,6 +56,7 @@ impl Form {
                 let words = sum.map_or([OVERFLOWED, 0, 0], |sum| decimal_words(state[0], sum));
                 state[..3].copy_from_slice(&words);
             }
+            Self::Moments if had == 0 => (state[1], state[2]) = (other[1], other[2]),
             Self::Moments => {
                 // Chan's formula, which keeps its precision when the mean is large.
                 let (share, distance) = (more as f64 / state[0] as f64, float(other, 1) - float(state, 1));

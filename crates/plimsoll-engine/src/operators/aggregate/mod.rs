@@ -141,6 +141,10 @@ impl Accumulators {
         Self { accumulators: accumulators.collect(), words, boxes }
     }
 
+    pub fn len(&self) -> usize {
+        self.accumulators.len()
+    }
+
     pub fn arguments(&self, batch: &RecordBatch) -> Result<Vec<Argument>> {
         self.accumulators.iter().map(|accumulator| accumulator.argument(batch)).collect()
     }
@@ -217,6 +221,7 @@ impl Accumulators {
         }
     }
 
+    #[inline(always)]
     pub fn merge(&self, (words, boxes): CellsMut, (other_words, other_boxes): Cells) {
         for accumulator @ &Accumulator { form, offset, .. } in &self.accumulators {
             if form == Form::Boxed {
@@ -229,6 +234,7 @@ impl Accumulators {
     }
 
     /// Appends the value of each aggregate, encoded as a key.
+    #[inline]
     pub fn write_results(&self, (words, boxes): Cells, out: &mut Vec<u8>) {
         for accumulator in &self.accumulators {
             match accumulator.form {

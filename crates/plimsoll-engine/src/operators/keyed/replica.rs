@@ -227,7 +227,8 @@ impl<L: Logic> Replica<L> {
                 self.advance(mark, &mut answer)?;
                 watermark_ms = mark.watermark_ms;
             }
-            let own_mark = marks.peek().filter(|mark| mark.position == position);
+            let own_mark =
+                marks.peek().map(|&&mark| mark).or(flow.marks.next).filter(|mark| mark.position == position);
             let settled_ms = own_mark.map_or(watermark_ms, |mark| mark.watermark_ms);
             let (key, change, emitted) = (keys.get(row), rows.change(row), &mut answer.emitted);
             let hash = hashes[row];
@@ -267,8 +268,9 @@ impl<L: Logic> Drop for Replica<L> {
 
 fn lowered(marks: &Marks, lag_ms: i64) -> Marks {
     let lower = |ms: i64| if ms == END_OF_TIME { ms } else { ms.saturating_sub(lag_ms) };
-    let steps = marks.steps.iter().map(|mark| Mark { watermark_ms: lower(mark.watermark_ms), ..*mark });
-    Marks { before_ms: lower(marks.before_ms), steps: steps.collect() }
+    let step = |mark: &Mark| Mark { watermark_ms: lower(mark.watermark_ms), ..*mark };
+    let (steps, next) = (marks.steps.iter().map(step).collect(), marks.next.as_ref().map(step));
+    Marks { before_ms: lower(marks.before_ms), steps, next }
 }
 
 impl<L: Logic> Operator for Replica<L> {

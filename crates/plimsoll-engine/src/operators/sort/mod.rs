@@ -7,6 +7,8 @@ mod held;
 mod payloads;
 mod run;
 
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, TimestampMillisecondType};
 use serde::{Deserialize, Serialize};
@@ -15,15 +17,13 @@ use self::held::Held;
 use self::payloads::Handle;
 use crate::aside::{Verdict, format_time};
 use crate::error::Result;
-use crate::flow::{Flow, Mark, Marks, Rows};
+use crate::flow::{Flow, Mark, Rows};
+use crate::gather;
 use crate::keys::{Direction, Keys};
 use crate::operator::{Blueprint, Context, Guess, Identity, Kind, Operator};
 use crate::state::{Part, Signature};
 
 pub const DEFAULT_SORT_MEMORY_BYTES: usize = 48 << 20;
-
-/// A release larger than this is given in several flows.
-const ROWS_PER_FLOW: usize = 16_384;
 
 #[derive(Clone)]
 pub struct Sort {
@@ -88,7 +88,14 @@ impl Blueprint for Sort {
             held.restore(held_state, &part.files)?;
         }
         let (schema, identity) = (self.schema.clone(), context.identity.clone());
-        Ok(Box::new(Sorter { schema, identity, held, progress, current: None }))
+        Ok(Box::new(Sorter {
+            schema,
+            identity,
+            held,
+            progress,
+            rows_per_flow: context.rows_per_flow,
+            current: None,
+        }))
     }
 }
 
@@ -103,6 +110,7 @@ struct Progress {
 /// A flow that has not been answered in full.
 struct Current {
     flow: Flow,
+    steps: Arc<[Mark]>,
     first_handle: Handle,
     orders: Vec<i64>,
     next_row: usize,
@@ -114,6 +122,7 @@ struct Sorter {
     identity: Identity,
     held: Held,
     progress: Progress,
+    rows_per_flow: usize,
     current: Option<Current>,
 }
 
@@ -126,8 +135,7 @@ struct Leaving {
 
 impl Sorter {
     fn answer(&mut self, mut current: Current) -> Result<Flow> {
-        let (steps, positions) = (current.flow.marks.steps.clone(), current.flow.rows.positions.clone());
-        let first_mark = current.next_mark;
+        let (steps, positions) = (current.steps.clone(), current.flow.rows.positions.clone());
         let mut leaving = Leaving::default();
         let mut paused_at = None;
         loop {
@@ -154,12 +162,9 @@ impl Sorter {
         let rows = Rows::new(self.held.payloads.remove(&leaving.handles, &self.schema)?, leaving.positions);
         let Some(until) = paused_at else {
             self.held.keep_within_budget()?;
-            let marks = marks_between(&current.flow.marks, first_mark, steps.len());
-            return Ok(Flow { marks, ..current.flow.derived(rows) });
+            return Ok(current.flow.derived(rows));
         };
-        let marks = marks_between(&current.flow.marks, first_mark, current.next_mark);
-        let aside = std::mem::take(&mut current.flow.aside);
-        let part = Flow { marks, aside, rows, ..Flow::bare(self.schema.clone(), until) };
+        let part = current.flow.part_before(until, rows);
         self.current = Some(current);
         Ok(part)
     }
@@ -168,7 +173,7 @@ impl Sorter {
     fn release(&mut self, mark: &Mark, leaving: &mut Leaving) -> Result<bool> {
         let due = mark.watermark_ms.saturating_mul(2).saturating_add(mark.after_silence.into());
         self.progress.due = self.progress.due.max(due);
-        while leaving.handles.len() < ROWS_PER_FLOW {
+        while leaving.handles.len() < self.rows_per_flow {
             let Some(order) = self.held.pop_earliest(due, &mut leaving.handles)? else { return Ok(true) };
             leaving.positions.resize(leaving.handles.len(), mark.position);
             self.note_left(order, leaving)?;
@@ -209,18 +214,18 @@ impl Sorter {
     }
 }
 
-fn marks_between(marks: &Marks, first: usize, end: usize) -> Marks {
-    if first == 0 && end == marks.steps.len() {
-        return marks.clone();
-    }
-    let before_ms = first.checked_sub(1).map_or(marks.before_ms, |index| marks.steps[index].watermark_ms);
-    Marks { before_ms, steps: marks.steps[first..end].into() }
-}
-
 impl Operator for Sorter {
     fn process(&mut self, flow: Flow) -> Result<Flow> {
+        gather::warm(&flow.rows.batch);
         let (first_handle, orders) = self.held.admit(&flow.rows.batch);
-        self.answer(Current { flow, first_handle, orders, next_row: 0, next_mark: 0 })
+        self.answer(Current {
+            steps: flow.marks.steps.clone(),
+            flow,
+            first_handle,
+            orders,
+            next_row: 0,
+            next_mark: 0,
+        })
     }
 
     fn has_more(&self) -> bool {

@@ -4,6 +4,8 @@
 //! its end, and its panes are then merged.
 
 mod assign;
+mod closed;
+mod front;
 mod grid;
 mod pane;
 mod table;
@@ -13,22 +15,22 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryBuilder, RecordBatch, TimestampMillisecondArray};
+use arrow::array::{ArrayRef, TimestampMillisecondArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 use plimsoll_time::NO_WATERMARK;
 
 pub use self::assign::AssignWindows;
+use self::closed::{Closed, take_rows};
 pub use self::grid::Windows;
-use self::pane::{BLOCK_ROWS, Pane};
+use self::pane::Pane;
 use self::table::GroupTable;
 use super::aggregate::{Accumulators, Aggregate, Argument};
 use crate::aside::{Verdict, format_time};
 use crate::error::Result;
-use crate::flow::{Flow, Rows};
-use crate::keys::{KEY_GROUPS, Keys, decode_column, prefix};
+use crate::flow::{Flow, Mark, Rows};
+use crate::keys::{KEY_GROUPS, Keys};
 use crate::operator::{Blueprint, Context, Guess, Identity, Kind, Operator};
-use crate::runtime::timer_rank;
 use crate::state::{Part, Signature};
 use crate::zone::Zone;
 
@@ -77,10 +79,17 @@ impl Blueprint for WindowAggregate {
         for part in saved {
             for (start, mut table) in part.decode::<Vec<(i64, Box<GroupTable>)>>()? {
                 table.restore(&accumulators)?;
-                panes.entry(start).or_default().0[part.group] = Some(table);
+                panes.entry(start).or_default().settled(&accumulators)[part.group] = Some(table);
             }
         }
-        Ok(Box::new(Windower { plan: self.clone(), identity: context.identity.clone(), accumulators, panes }))
+        Ok(Box::new(Windower {
+            plan: self.clone(),
+            identity: context.identity.clone(),
+            accumulators,
+            panes,
+            rows_per_flow: context.rows_per_flow,
+            current: None,
+        }))
     }
 }
 
@@ -103,17 +112,28 @@ fn wall_times(rows: &Rows, column: usize, zone: Zone) -> ScalarBuffer<i64> {
 /// By their start.
 type Panes = BTreeMap<i64, Pane>;
 
-struct Closed {
-    end: i64,
-    position: u64,
-    totals: Pane,
-}
-
 struct Windower {
     plan: WindowAggregate,
     identity: Identity,
     accumulators: Accumulators,
     panes: Panes,
+    rows_per_flow: usize,
+    current: Option<Current>,
+}
+
+/// A flow that has not been answered in full.
+struct Current {
+    flow: Flow,
+    input: Input,
+    steps: Arc<[Mark]>,
+    next_mark: usize,
+    next_row: usize,
+    /// Every window that ends before this has closed.
+    open_end: i64,
+    /// The least watermark that may close another.
+    closes_ms: i64,
+    /// A window that has given some of its rows.
+    leaving: Option<Closed>,
 }
 
 /// The rows of one flow, made ready.
@@ -134,14 +154,15 @@ impl Windower {
             .first_end(self.plan.zone.floor_ms(watermark_ms.clamp(NO_WATERMARK / 2, i64::MAX / 2)))
     }
 
-    /// Adds rows that all arrive with every window that ends before `open_end` closed.
-    fn add(&mut self, input: &Input, rows: Range<usize>, open_end: i64, flow: &mut Flow) -> Result<()> {
-        let (windows, times) = (self.plan.windows, &input.times);
-        let mut row = rows.start;
-        while row < rows.end {
+    /// Adds the rows before `until` that are still to be added.
+    fn add(&mut self, current: &mut Current, until: usize) -> Result<()> {
+        let Current { flow, input, open_end, next_row, .. } = current;
+        let (windows, times, open_end) = (self.plan.windows, &input.times, *open_end);
+        while *next_row < until {
+            let row = *next_row;
             let span = windows.pane(times[row]);
-            let run = row..row + times[row..rows.end].iter().take_while(|time| span.contains(time)).count();
-            row = run.end;
+            let run = row..row + times[row..until].iter().take_while(|time| span.contains(time)).count();
+            *next_row = run.end;
             let (first_end, last_end) = (windows.first_end(span.start), windows.last_end(span.start));
             if first_end > last_end {
                 continue;
@@ -159,81 +180,69 @@ impl Windower {
                 }
             }
             if last_end >= open_end {
-                let pane = self.panes.entry(span.start).or_default();
-                for start in run.clone().step_by(BLOCK_ROWS) {
-                    pane.add(input, start..run.end.min(start + BLOCK_ROWS), &self.accumulators);
-                }
+                self.panes.entry(span.start).or_default().add(input, run, &self.accumulators);
             }
         }
         Ok(())
     }
 
-    /// Closes the windows that have rows and end from `open_end` to before `next_end`.
-    fn close(&mut self, mut open_end: i64, next_end: i64, position: u64, closed: &mut Vec<Closed>) {
-        let windows = self.plan.windows;
-        while let Some(&oldest) = self.panes.keys().next() {
-            let end = windows.first_end(oldest).max(open_end);
-            if end >= next_end {
-                return;
-            }
-            let spent = self.panes.first_entry().filter(|_| windows.last_end(oldest) == end);
-            let mut totals = spent.map(|pane| pane.remove()).unwrap_or_default();
-            for pane in self.panes.range(..end).map(|(_, pane)| pane) {
-                for (total, table) in totals.0.iter_mut().zip(pane.0.iter()) {
-                    if let Some(table) = table {
-                        total.get_or_insert_default().absorb(table, &self.accumulators);
-                    }
+    /// Closes the first window that has rows and ends from `open_end` to before `next_end`. Returns its end too.
+    fn close(&mut self, open_end: i64, next_end: i64) -> Option<(i64, Pane)> {
+        let (windows, shape, &oldest) = (self.plan.windows, &self.accumulators, self.panes.keys().next()?);
+        let end = Some(windows.first_end(oldest).max(open_end)).filter(|&end| end < next_end)?;
+        let spent = self.panes.first_entry().filter(|_| windows.last_end(oldest) == end);
+        let mut totals = spent.map(|pane| pane.remove()).unwrap_or_default();
+        for (_, pane) in self.panes.range_mut(..end) {
+            for (total, table) in totals.settled(shape).iter_mut().zip(pane.settled(shape)) {
+                if let Some(table) = table {
+                    total.get_or_insert_default().absorb(table, shape);
                 }
             }
-            while let Some(spent) =
-                self.panes.first_entry().filter(|pane| windows.last_end(*pane.key()) <= end)
-            {
-                spent.remove();
-            }
-            closed.push(Closed { end, position, totals });
-            open_end = end + windows.step();
         }
+        while let Some(spent) = self.panes.first_entry().filter(|pane| windows.last_end(*pane.key()) <= end) {
+            spent.remove();
+        }
+        Some((end, totals))
     }
 
-    fn results(&self, closed: &[Closed], ranked: bool) -> Result<Rows> {
-        // The tables are read in their own order, and only what is written here is sorted.
-        let (mut bytes, mut keyed, mut ends, mut positions) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for window in closed {
-            let (tables, first) = (window.totals.0.iter().flatten(), keyed.len());
-            keyed.reserve(tables.clone().map(|table| table.len()).sum());
-            bytes.reserve(tables.clone().map(|table| table.encoded_bytes(self.plan.aggregates.len())).sum());
-            for table in tables {
-                for slot in 0..table.len() {
-                    let (key, start) = (table.key(slot), bytes.len());
-                    bytes.extend_from_slice(key);
-                    keyed.push((prefix(key), start, bytes.len()));
-                    self.accumulators.write_results(table.cells(slot, &self.accumulators), &mut bytes);
+    /// Goes on through the flow until a window closes.
+    fn next_closed(&mut self, current: &mut Current) -> Result<Option<Closed>> {
+        while let Some(&Mark { position, watermark_ms, .. }) = current.steps.get(current.next_mark) {
+            if watermark_ms >= current.closes_ms {
+                self.add(current, current.input.rows.positions.partition_point(|&other| other <= position))?;
+                let next_end = self.next_end(watermark_ms);
+                if let Some((end, totals)) = self.close(current.open_end, next_end) {
+                    current.open_end = end + self.plan.windows.step();
+                    return Ok(Some(Closed::new(end, position, totals, &self.accumulators)));
                 }
+                (current.open_end, current.closes_ms) = (next_end, self.plan.zone.passing_ms(next_end));
             }
-            keyed[first..]
-                .sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| bytes[a.1..a.2].cmp(&bytes[b.1..b.2])));
-            ends.resize(keyed.len(), window.end);
-            positions.resize(keyed.len(), window.position);
+            current.next_mark += 1;
         }
-        let ranks = ranked.then(|| {
-            let mut ranks = BinaryBuilder::with_capacity(keyed.len(), bytes.len() + 4 * keyed.len());
-            for (&(_, start, key_end), &end) in keyed.iter().zip(&ends) {
-                timer_rank(&mut ranks, &self.identity, end, &bytes[start..key_end]);
-            }
-            ranks.finish()
-        });
-        let mut rows: Vec<&[u8]> = keyed.into_iter().map(|(_, start, _)| &bytes[start..]).collect();
-        let fields = self.plan.schema.fields().iter().take(self.plan.keys.len() + self.plan.aggregates.len());
-        let mut columns =
-            fields.map(|field| decode_column(&mut rows, field.data_type())).collect::<Result<Vec<_>>>()?;
-        columns.extend(bound_columns(self.plan.windows, self.plan.zone, &ends, &self.plan.schema));
-        Ok(Rows { ranks, ..Rows::new(RecordBatch::try_new(self.plan.schema.clone(), columns)?, positions) })
+        self.add(current, current.input.rows.len()).map(|()| None)
+    }
+
+    fn answer(&mut self, mut current: Current) -> Result<Flow> {
+        let mut closed = Vec::from_iter(current.leaving.take());
+        let mut rows_due: usize = closed.iter().map(Closed::rows_left).sum();
+        while rows_due <= self.rows_per_flow
+            && let Some(window) = self.next_closed(&mut current)?
+        {
+            rows_due += closed.push_mut(window).rows_left();
+        }
+        let ranked_by = current.input.rows.ranks.is_some().then_some(&self.identity);
+        let rows = take_rows(&mut closed, self.rows_per_flow, &self.plan, ranked_by)?;
+        let Some(leaving) = closed.pop_if(|window| window.rows_left() > 0) else {
+            return Ok(current.flow.derived(rows));
+        };
+        let part = current.flow.part_before(leaving.position, rows);
+        self.current = Some(Current { leaving: Some(leaving), ..current });
+        Ok(part)
     }
 }
 
 impl Operator for Windower {
-    fn process(&mut self, mut flow: Flow) -> Result<Flow> {
+    fn process(&mut self, flow: Flow) -> Result<Flow> {
         let rows = flow.rows.clone();
         let input = Input {
             keys: Keys::of(&rows.batch, &self.plan.keys)?,
@@ -241,25 +250,33 @@ impl Operator for Windower {
             arguments: self.accumulators.arguments(&rows.batch)?,
             rows,
         };
-        let (mut open_end, mut added, mut closed) = (self.next_end(flow.marks.before_ms), 0, Vec::new());
-        let zone = self.plan.zone;
-        let mut closes_ms = zone.passing_ms(open_end);
-        for mark in flow.marks.steps.clone().iter() {
-            if mark.watermark_ms >= closes_ms {
-                let arrived = input.rows.positions.partition_point(|&position| position <= mark.position);
-                self.add(&input, added..arrived, open_end, &mut flow)?;
-                let next_end = self.next_end(mark.watermark_ms);
-                self.close(open_end, next_end, mark.position, &mut closed);
-                (open_end, closes_ms, added) = (next_end, zone.passing_ms(next_end), arrived);
-            }
-        }
-        self.add(&input, added..input.rows.len(), open_end, &mut flow)?;
-        Ok(flow.derived(self.results(&closed, input.rows.ranks.is_some())?))
+        let (open_end, steps) = (self.next_end(flow.marks.before_ms), flow.marks.steps.clone());
+        let closes_ms = self.plan.zone.passing_ms(open_end);
+        self.answer(Current {
+            flow,
+            input,
+            steps,
+            next_mark: 0,
+            next_row: 0,
+            open_end,
+            closes_ms,
+            leaving: None,
+        })
+    }
+
+    fn has_more(&self) -> bool {
+        self.current.is_some()
+    }
+
+    fn more(&mut self) -> Result<Option<Flow>> {
+        self.current.take().map(|current| self.answer(current)).transpose()
     }
 
     fn save(&mut self) -> Result<Vec<Part>> {
+        let panes = self.panes.iter_mut().map(|(start, pane)| (start, &*pane.settled(&self.accumulators)));
+        let panes: Vec<_> = panes.collect();
         let parts = (0..KEY_GROUPS).filter_map(|group| {
-            let tables = self.panes.iter().filter_map(|(start, pane)| Some((start, pane.0[group].as_ref()?)));
+            let tables = panes.iter().filter_map(|(start, tables)| Some((start, tables[group].as_ref()?)));
             let tables: Vec<_> = tables.collect();
             (!tables.is_empty()).then(|| Part::encode(group, &tables))
         });
@@ -269,20 +286,16 @@ impl Operator for Windower {
     fn hand_over(&mut self, groups: Range<usize>) -> Option<Box<dyn Any + Send>> {
         let mut moved = Panes::new();
         self.panes.retain(|&start, pane| {
-            for group in groups.clone() {
-                if let Some(table) = pane.0[group].take() {
-                    moved.entry(start).or_default().0[group] = Some(table);
-                }
-            }
-            pane.0.iter().any(Option::is_some)
+            pane.move_to(moved.entry(start).or_default(), groups.clone(), &self.accumulators);
+            !pane.is_empty()
         });
+        moved.retain(|_, pane| !pane.is_empty());
         Some(Box::new(moved))
     }
 
     fn adopt(&mut self, groups: Box<dyn Any + Send>) {
-        for (start, moved) in groups.downcast::<Panes>().into_iter().flat_map(|panes| *panes) {
-            let tables = self.panes.entry(start).or_default().0.iter_mut().zip(*moved.0);
-            tables.filter(|(_, moved)| moved.is_some()).for_each(|(table, moved)| *table = moved);
+        for (start, mut moved) in groups.downcast::<Panes>().into_iter().flat_map(|panes| *panes) {
+            moved.move_to(self.panes.entry(start).or_default(), 0..KEY_GROUPS, &self.accumulators);
         }
     }
 }
