@@ -192,10 +192,25 @@ fn replace<'t>(text: &'t str, old: &str, new: &str) -> Cow<'t, str> {
     (replaced + &text[from..]).into()
 }
 
+/// Separators are found eight bytes at a time, since `memchr` is slow to start and they lie close together.
 fn piece(text: &str, separator: u8, index: usize) -> Option<&str> {
-    let mut ends = text.bytes().enumerate().filter(|&(_, byte)| byte == separator).map(|(place, _)| place);
-    let start = if index == 0 { 0 } else { ends.nth(index - 1)? + 1 };
-    Some(&text[start..ends.next().unwrap_or(text.len())])
+    const LOW_BITS: u64 = u64::MAX / 255 * 127;
+    let (words, tail) = text.as_bytes().as_chunks::<8>();
+    let last = || std::array::from_fn(|at| tail.get(at).copied().unwrap_or(!separator));
+    let (mut start, mut passed) = (0, 0);
+    for number in 0..=words.len() {
+        let word = words.get(number).copied().unwrap_or_else(last);
+        let differing = u64::from_le_bytes(word) ^ u64::from_le_bytes([separator; 8]);
+        let mut found = !(((differing & LOW_BITS) + LOW_BITS) | differing | LOW_BITS);
+        while found != 0 {
+            let end = 8 * number + found.trailing_zeros() as usize / 8;
+            if passed == index {
+                return Some(&text[start..end]);
+            }
+            (start, passed, found) = (end + 1, passed + 1, found & (found - 1));
+        }
+    }
+    (passed == index).then(|| &text[start..])
 }
 
 /// A negative start counts from the end.
@@ -277,5 +292,18 @@ fn json_at(text: &str, steps: &[String]) -> Option<String> {
         Value::String(text) => Some(text),
         Value::Number(_) | Value::Bool(_) => Some(found.trim().into()),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_piece_is_that_of_the_standard_library() {
+        let whole = "/a.é//0123456789./b/¯/cdefghijklmnopq/";
+        for (end, _) in whole.char_indices().chain([(whole.len(), ' ')]) {
+            for index in 0..9 {
+                assert_eq!(super::piece(&whole[..end], b'/', index), whole[..end].split('/').nth(index));
+            }
+        }
     }
 }
