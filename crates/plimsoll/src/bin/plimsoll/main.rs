@@ -31,8 +31,10 @@ use crate::args::{Cli, Command};
 fn main() -> ExitCode {
     let Cli { command, log_format } = Cli::parse();
     // The processes that the autoscaler starts would go without them for good.
-    if !matches!(command, Command::Autoscale(_)) {
-        allocator::put_off_huge_pages();
+    if matches!(command, Command::Autoscale(_)) {
+        allocator::allow_huge_pages();
+    } else {
+        allocator::allow_huge_pages_soon();
     }
     console::start_logging(log_format);
     let result = match command {

@@ -19,6 +19,8 @@ use crate::input::{ARRIVAL, TIME, TIME_FRACTION, locations_of, refuse_writing_ov
 use crate::session;
 
 const DEFAULT_LATE_RATE: f64 = 0.001;
+/// With larger chunks of short records, what the sort works on overflows the processor's cache.
+const CHUNK_BYTES: usize = 128 << 10;
 
 pub fn sort(args: SortArgs) -> Result<(), Failure> {
     let policy = policy_of(&args)?;
@@ -69,7 +71,7 @@ pub fn sort(args: SortArgs) -> Result<(), Failure> {
     let sorted = graph.add(sort, &[input]);
     graph.add(Output(Arc::new(StdoutSink { header })), &[sorted]);
 
-    let mut options = Options { exact, ..Options::default() };
+    let mut options = Options { exact, max_chunk_bytes: Some(CHUNK_BYTES), ..Options::default() };
     session::apply(&args.common, "plimsoll", &mut options);
     // Rows that scroll by are progress enough.
     session::run("sort", graph, &options, &args.common, !io::stdout().is_terminal())
