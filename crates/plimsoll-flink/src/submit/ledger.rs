@@ -149,7 +149,7 @@ impl Run {
         }
         let share = if self.job.origin.strict { 0.0 } else { self.job.max_rejected_share? };
         (rejected.rows as f64 > share * (*rows_in).max(MIN_RECORDS_FOR_SHARE) as f64).then(|| {
-            let limit = share * 100.0;
+            let limit = (share * 100.0) as f32;
             format!(
                 "{} of the first {rows_in} rows were rejected, which is over the limit of {limit}%",
                 rejected.rows

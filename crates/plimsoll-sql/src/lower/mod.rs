@@ -326,7 +326,7 @@ impl Lowering<'_> {
         then_by: &[(usize, Direction)],
     ) -> Result<Lowered> {
         held.extend(then_by.iter().map(|&(column, _)| column).chain([time]));
-        // Nor is the order in which a table declares its columns.
+        // A checkpoint must not depend on the order in which a table declares its columns.
         held.sort_by_key(|&index| (&step.columns[index].value.text, index));
         held.dedup();
         let input = self.exactly(step.inputs[0], &held);
