@@ -14,8 +14,18 @@ use crate::delivery::{Fault, Record};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// `murmur2_random` puts a key where the Java client would.
-const DEFAULTS: [(&str, &str); 3] =
-    [("linger.ms", "1"), ("partitioner", "murmur2_random"), ("queue.buffering.max.kbytes", "16384")];
+const DEFAULTS: [(&str, &str); 4] = [
+    ("linger.ms", "1"),
+    ("partitioner", "murmur2_random"),
+    ("queue.buffering.max.kbytes", "16384"),
+    ("delivery.report.only.error", "true"),
+];
+/// librdkafka keeps one batch of a partition in flight, and spins while the next is full or has lingered.
+/// A transaction's rows come all at once, so they can linger for longer than a broker takes to answer.
+const IN_TRANSACTIONS: [(&str, &str); 1] = [("linger.ms", "10")];
+/// With room for less than two batches, the next is never full.
+const SHORT_QUEUE: [(&str, &str); 2] =
+    [("queue.buffering.max.kbytes", "1750"), ("queue.buffering.max.messages", "19000")];
 
 #[derive(Clone, Copy)]
 pub(super) enum Partitioner {
@@ -39,6 +49,18 @@ impl Destination {
     pub fn action(&self) -> String {
         format!("write to Kafka topic {} at {}", self.topic, self.properties.servers())
     }
+
+    fn defaults(&self, is_transactional: bool) -> Vec<(&'static str, &'static str)> {
+        let mut defaults = DEFAULTS.to_vec();
+        if is_transactional {
+            defaults.extend(IN_TRANSACTIONS);
+            // The queue must have room for the largest row.
+            if matches!(self.partitioner, Partitioner::Fixed) && !self.properties.has("message.max.bytes") {
+                defaults.extend(SHORT_QUEUE);
+            }
+        }
+        defaults
+    }
 }
 
 pub(super) struct Producer {
@@ -52,7 +74,8 @@ impl Producer {
     /// Without a transaction, a record is tried for as long as it takes.
     pub fn new(destination: &Destination, transactional_id: Option<&str>, control: &Control) -> Result<Self> {
         let mode = transactional_id.map_or(("message.timeout.ms", "0"), |id| ("transactional.id", id));
-        let config = destination.properties.config(&DEFAULTS, &[("enable.idempotence", "true"), mode]);
+        let defaults = destination.defaults(transactional_id.is_some());
+        let config = destination.properties.config(&defaults, &[("enable.idempotence", "true"), mode]);
         let client = client::create(&destination.properties, &config)?;
         Ok(Self { client, destination: destination.clone(), control: control.clone(), partitions: 1 })
     }

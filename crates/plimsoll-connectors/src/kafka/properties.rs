@@ -82,6 +82,10 @@ impl Properties {
         self.settings.get("bootstrap.servers").map_or("", String::as_str)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.settings.contains_key(name)
+    }
+
     pub fn group(&self) -> Option<&str> {
         self.settings.get("group.id").map(String::as_str)
     }
