@@ -9,6 +9,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::{TABLES, median, sleep, while_running};
 
+/// The cost sought is smaller than the difference between two runs of one job.
+const PAIRS: usize = 101;
+
 fn count_by(key: &str, tables: &str, folder: &Path) -> Job {
     let query = format!(
         "INSERT INTO nowhere SELECT COUNT(*) FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY))
@@ -82,11 +85,11 @@ pub fn profiler(folder: &Path) {
         while_running(&job, |options: &mut Options| options.is_profiled = is_profiled, to_the_end);
         started.elapsed().as_secs_f64()
     };
-    let ratios = (0..11).map(|round| {
+    let ratios = (0..PAIRS).map(|round| {
         if round % 2 == 0 { seconds(true) / seconds(false) } else { seconds(false).recip() * seconds(true) }
     });
     println!(
-        "\nWith the profiler, a window job takes {:.3} times as long (median of 11 pairs).",
+        "\nWith the profiler, a window job takes {:.3} times as long (median of {PAIRS} pairs).",
         median(ratios.collect())
     );
 }
