@@ -19,8 +19,8 @@ const LEAST_CHECKPOINTS: u64 = 4;
 #[derive(Args)]
 pub struct Options {
     /// How many times longer than `--rows` the stream with 1,000 keys is. A million keys are slower, and
-    /// take `--rows`
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u64).range(1..=100))]
+    /// take a third as many
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = value_parser!(u64).range(1..=100))]
     lengthen: u64,
 }
 
@@ -40,8 +40,12 @@ pub fn run(options: &Options, shared: &super::Options, binary: &Path, cache: &Pa
         trace: trace.lengthened(options.lengthen),
     };
     // One window holds the whole trace, so every key stays in the state to the end.
-    let many =
-        Work { name: "1,000,000", key: "`key` * 1000 + MOD(event_ms, 1000)", window: "'1' DAY", trace };
+    let many = Work {
+        name: "1,000,000",
+        key: "`key` * 1000 + MOD(event_ms, 1000)",
+        window: "'1' DAY",
+        trace: trace.lengthened(options.lengthen.div_ceil(3)),
+    };
     let (cost, few_row) = few.race(shared.runs, binary, cache).context("with 1,000 keys")?;
     let (_, many_row) = many.race(shared.runs, binary, cache).context("with a million keys")?;
 

@@ -24,10 +24,10 @@ const LEAST_POLLS: u32 = 8;
 #[derive(Args)]
 pub struct Options {
     /// How many times longer than `--rows` the stream is
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u64).range(1..=100))]
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = value_parser!(u64).range(1..=100))]
     lengthen: u64,
     /// Pairs of runs. It takes more than `--runs` usually gives to see a small cost through the noise
-    #[arg(long, value_name = "N", default_value_t = 15, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 41, value_parser = value_parser!(u32).range(1..))]
     pairs: u32,
 }
 
