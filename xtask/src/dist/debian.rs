@@ -56,5 +56,9 @@ fn libraries_needed(binary: &Path, scratch: &Path) -> Result<String> {
     write(&scratch.join("debian/control"), "")?;
     let mut find = Command::new("dpkg-shlibdeps");
     let found = process::output(find.args(["-O", "--warnings=0"]).arg(binary).current_dir(scratch))?;
-    found.trim().strip_prefix("shlibs:Depends=").map(Into::into).context("dpkg-shlibdeps found no library")
+    let found = found.trim().strip_prefix("shlibs:Depends=").context("dpkg-shlibdeps found no library")?;
+    // It goes by symbols, and so misses the C library that packed relocations need.
+    let versions = process::output(Command::new("readelf").args(["--version-info", "--wide"]).arg(binary))?;
+    let for_relocations = if versions.contains("GLIBC_ABI_DT_RELR") { ", libc6 (>= 2.36)" } else { "" };
+    Ok(format!("{found}{for_relocations}"))
 }
