@@ -19,16 +19,30 @@ pub struct Browser {
     url: String,
 }
 
-impl Browser {
-    /// Loads an `http://127.0.0.1` or `file://` address in a wide, light window. No other host can be reached.
-    pub fn open(url: &str) -> Self {
+/// It picks a port for IPv6 and exits if another test has the same one for IPv4, so it gets a few tries.
+fn start_driver() -> (Child, String) {
+    let mut said = Vec::new();
+    for _ in 0..3 {
         let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn();
         let mut driver = driver.expect("these tests need the packages chromium and chromium-driver");
         let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map_while(Result::ok);
-        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', "")));
-        std::thread::spawn(move || lines.for_each(drop));
+        let mut heard = lines.by_ref().inspect(|line| said.push(line.clone()));
+        let port = heard.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', "")));
+        if let Some(port) = port {
+            std::thread::spawn(move || lines.for_each(drop));
+            return (driver, port);
+        }
+        driver.wait().unwrap();
+    }
+    panic!("chromedriver did not start: {said:?}");
+}
+
+impl Browser {
+    /// Loads an `http://127.0.0.1` or `file://` address in a wide, light window. No other host can be reached.
+    pub fn open(url: &str) -> Self {
+        let (driver, port) = start_driver();
         let agent = Served::client();
-        let mut browser = Self { driver, agent, url: format!("http://127.0.0.1:{}/session", port.unwrap()) };
+        let mut browser = Self { driver, agent, url: format!("http://127.0.0.1:{port}/session") };
         let args = [
             "--headless",
             "--no-sandbox", // Chromium does not start as root without this.
