@@ -46,7 +46,7 @@ pub fn jars() -> PathBuf {
 /// A small machine that starts quickly, with Kafka's classes.
 pub fn java(log_level: &str) -> Command {
     let mut java = Command::new("java");
-    java.args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"])
+    java.args(["-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"])
         .arg("-Dorg.slf4j.simpleLogger.showDateTime=true")
         .arg(format!("-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"))
         .arg("-cp")
@@ -78,6 +78,7 @@ fn download(folder: &Path, jars: &Path) -> Result<()> {
     Ok(fs::rename(folder.join("fetched"), jars)?)
 }
 
+/// Only what one node on loopback needs. A setting that differs from Kafka's default can hide a fault.
 fn config(site: &Site, daemon: &Daemon) -> String {
     let Ports { kafka, kafka_secure, kafka_controller, .. } = site.ports;
     let listeners = format!("PLAINTEXT://127.0.0.1:{kafka},SASL_SSL://127.0.0.1:{kafka_secure}");
@@ -95,18 +96,9 @@ org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}=\"{
 ssl.keystore.type=PEM
 ssl.keystore.location={bundle}
 log.dirs={data}
-log.retention.ms=-1
-log.index.size.max.bytes=1048576
-log.cleaner.dedupe.buffer.size=4194304
-auto.create.topics.enable=false
-group.initial.rebalance.delay.ms=0
-offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
-transaction.state.log.num.partitions=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
-transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
-broker.heartbeat.interval.ms=500
 ",
         bundle = site.certificates.server_bundle.display(),
         data = daemon.data().display(),
