@@ -57,11 +57,17 @@ pub enum Decision {
 struct Trial {
     previous: Layout,
     window: Window,
-    predicted_gain: f64,
+    /// Absent for a retreat, which has only to do no harm.
+    predicted_gain: Option<f64>,
     wanted_gain: f64,
     /// The region that the change is about.
     region: usize,
-    is_retreat: bool,
+}
+
+impl Trial {
+    fn is_retreat(&self) -> bool {
+        self.predicted_gain.is_none()
+    }
 }
 
 pub struct Controller {
@@ -175,9 +181,9 @@ impl Controller {
     }
 
     /// Sets the present layout and its samples aside, to compare with.
-    fn begin_trial(&mut self, region: usize, predicted_gain: f64, wanted_gain: f64, is_retreat: bool) {
+    fn begin_trial(&mut self, region: usize, predicted_gain: Option<f64>, wanted_gain: f64) {
         let (previous, window) = (self.layout.clone(), std::mem::take(&mut self.window));
-        self.trial = Some(Trial { previous, window, predicted_gain, wanted_gain, region, is_retreat });
+        self.trial = Some(Trial { previous, window, predicted_gain, wanted_gain, region });
     }
 
     fn scale_out(&mut self) -> Option<Decision> {
@@ -199,12 +205,13 @@ impl Controller {
         })?;
         let predicted_gain = self.predicted(&layout) / present.rows_per_s;
         let wanted_gain = (1.0 + KEPT_SHARE_OF_GAIN * (predicted_gain - 1.0)).min(CLEAR_GAIN);
-        let reason = wording::scale_out(&self.profile, &self.layout, &layout, rows_per_s, self.cores);
+        let reason =
+            wording::scale_out(&self.profile, &self.layout, &layout, rows_per_s, has_backlog, self.cores);
         if std::mem::take(&mut self.has_scaled_in) {
             self.patience_samples = (2 * self.patience_samples).min(PATIENCE_SAMPLES.1);
         }
         self.uncontended_s = self.profile.regions.iter().map(RegionCost::work_s).collect();
-        self.begin_trial(present.bottleneck.0, predicted_gain, wanted_gain, false);
+        self.begin_trial(present.bottleneck.0, Some(predicted_gain), wanted_gain);
         self.change(layout, reason)
     }
 
@@ -227,7 +234,7 @@ impl Controller {
         let mut layout = self.layout.clone();
         layout.0[region].replicas = layout.0[region].replicas.div_ceil(2);
         let reason = wording::retreat(&self.profile, &self.layout, &layout, self.window.rate().0, inflation);
-        self.begin_trial(region, 1.0, KEPT_RETREAT, true);
+        self.begin_trial(region, None, KEPT_RETREAT);
         self.change(layout, reason)
     }
 
@@ -240,7 +247,7 @@ impl Controller {
         let doubt = if samples < TRIAL_SAMPLES.1 { 1.5 * error } else { 0.0 };
         // A job that now keeps up with its input cannot show its whole gain.
         if surplus >= doubt || (!is_at_limit && samples >= TRIAL_SAMPLES.0) {
-            if trial.is_retreat {
+            if trial.is_retreat() {
                 self.blacklist.bar(trial.region, &self.layout, &trial.previous, self.samples);
             }
             return None;
@@ -249,7 +256,7 @@ impl Controller {
             self.trial = Some(trial);
             return None;
         }
-        if !trial.is_retreat {
+        if !trial.is_retreat() {
             self.blacklist.bar(trial.region, &trial.previous, &self.layout, self.samples);
         }
         let reason = wording::undo(

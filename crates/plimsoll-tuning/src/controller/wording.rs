@@ -1,5 +1,7 @@
 //! Each decision as a sentence with its numbers.
 
+use std::cmp::Ordering;
+
 use crate::layout::{Layout, RegionLayout};
 use crate::model::{OperatorCost, Profile, Role};
 
@@ -12,25 +14,64 @@ pub fn format_rate(rows_per_s: f64) -> String {
     }
 }
 
+fn change_of_count(from: usize, to: usize, plural: &str) -> String {
+    match to {
+        1 => format!("from {from} {plural} to 1"),
+        _ => format!("from {from} to {to} {plural}"),
+    }
+}
+
 fn change_of_cuts(from: &RegionLayout, to: &RegionLayout) -> String {
     if from.pipelines.len() != to.pipelines.len() {
-        return format!("from {} to {} pipelines", from.pipelines.len(), to.pipelines.len());
+        return change_of_count(from.pipelines.len(), to.pipelines.len(), "pipelines");
     }
     let [from, to] =
         [from, to].map(|region| region.pipelines.iter().map(usize::to_string).collect::<Vec<_>>().join("+"));
     format!("from {from} to {to} operators in its pipelines")
 }
 
-fn changes(profile: &Profile, from: &Layout, to: &Layout) -> String {
+/// The index of each region that differs, and how it does.
+fn each_change(profile: &Profile, from: &Layout, to: &Layout) -> impl Iterator<Item = (usize, String)> {
     let regions = from.0.iter().zip(&to.0).enumerate().filter(|(_, (from, to))| from != to);
-    let changes = regions.map(|(index, (from, to))| {
-        let replicas = (from.replicas != to.replicas)
-            .then(|| format!("from {} to {} replicas", from.replicas, to.replicas));
+    regions.map(|(index, (from, to))| {
+        let replicas =
+            (from.replicas != to.replicas).then(|| change_of_count(from.replicas, to.replicas, "replicas"));
         let cuts = (from.pipelines != to.pipelines).then(|| change_of_cuts(from, to));
         let name = profile.name_of(index, 0..profile.regions[index].operators.len());
-        format!("[{name}] goes {}", replicas.into_iter().chain(cuts).collect::<Vec<_>>().join(" and "))
-    });
-    changes.collect::<Vec<_>>().join(", ")
+        let change = replicas.into_iter().chain(cuts).collect::<Vec<_>>().join(" and ");
+        (index, format!("[{name}] goes {change}"))
+    })
+}
+
+fn changes(profile: &Profile, from: &Layout, to: &Layout) -> String {
+    each_change(profile, from, to).map(|(_, change)| change).collect::<Vec<_>>().join(", ")
+}
+
+/// What a region's change does for a faster layout, which may give it more, less, or some of each.
+fn purpose(profile: &Profile, region: usize, from: &RegionLayout, to: &RegionLayout) -> &'static str {
+    let [before, after] = [from, to].map(|layout| profile.regions[region].demand(layout, profile.hand_off_s));
+    let counts = [to.replicas.cmp(&from.replicas), to.pipelines.len().cmp(&from.pipelines.len())];
+    match (counts.contains(&Ordering::Greater), counts.contains(&Ordering::Less)) {
+        (true, false) => "to spread its work",
+        (false, true) if after.delay_s < before.delay_s => "since handing rows on costs more than it gains",
+        _ if after.delay_s < before.delay_s => "to spread its work better",
+        _ if after.cpu_s < before.cpu_s => "to spend less CPU on handing rows on",
+        _ => "which is enough for it",
+    }
+}
+
+/// What holds the job back: the cores, or its slowest pipeline.
+fn bottleneck(profile: &Profile, layout: &Layout, rows_per_s: f64, has_backlog: bool, cores: f64) -> String {
+    let prediction = profile.predict(layout, cores);
+    let (region, pipeline) = prediction.bottleneck;
+    let name = profile.name_of(region, layout.0[region].spans().nth(pipeline).unwrap_or_default());
+    let busy = 100.0 * (rows_per_s / prediction.rows_per_s).min(1.0);
+    match (prediction.cores_wanted > cores, has_backlog) {
+        (true, true) => "rows wait for the CPU".into(),
+        (true, false) => format!("the job uses {busy:.0}% of the CPU that it may"),
+        (false, true) => format!("rows wait for [{name}]"),
+        (false, false) => format!("[{name}] is {busy:.0}% busy"),
+    }
 }
 
 pub(super) fn scale_out(
@@ -38,30 +79,37 @@ pub(super) fn scale_out(
     from: &Layout,
     to: &Layout,
     rows_per_s: f64,
+    has_backlog: bool,
     cores: f64,
 ) -> String {
-    let (before, after) = (profile.predict(from, cores), profile.predict(to, cores));
-    let (region, pipeline) = before.bottleneck;
-    let name = profile.name_of(region, from.0[region].spans().nth(pipeline).unwrap_or_default());
-    let (busy, gain) = (100.0 * before.busy_shares[region], after.rows_per_s / before.rows_per_s);
+    let gain = profile.predict(to, cores).rows_per_s / profile.predict(from, cores).rows_per_s;
+    let changes = each_change(profile, from, to).map(|(index, change)| {
+        format!("{change}, {}.", purpose(profile, index, &from.0[index], &to.0[index]))
+    });
     format!(
-        "At {}, [{name}] is {busy:.0}% busy, so {}, for a predicted {gain:.2} times the throughput.",
+        "At {}, {}. {} The job should then carry {gain:.2} times as much.",
         format_rate(rows_per_s),
-        changes(profile, from, to)
+        bottleneck(profile, from, rows_per_s, has_backlog, cores),
+        changes.collect::<Vec<_>>().join(" ")
     )
 }
 
+/// A retreat has no `predicted_gain`.
 pub(super) fn undo(
     profile: &Profile,
     from: &Layout,
     to: &Layout,
     [before, after]: [f64; 2],
-    predicted_gain: f64,
+    predicted_gain: Option<f64>,
 ) -> String {
     let (before, after, changes) = (format_rate(before), format_rate(after), changes(profile, from, to));
-    format!(
-        "The last change took the job from {before} to {after}, where {predicted_gain:.2} times was predicted, so it is undone: {changes}."
-    )
+    let outcome = match predicted_gain {
+        Some(gain) => format!(
+            "The last change took the job from {before} to {after}, well short of the predicted {gain:.2} times as much"
+        ),
+        None => format!("With fewer replicas the job slowed from {before} to {after}"),
+    };
+    format!("{outcome}, so the change is undone: {changes}.")
 }
 
 pub(super) fn retreat(
@@ -81,7 +129,7 @@ pub(super) fn retreat(
 pub(super) fn scale_in(profile: &Profile, from: &Layout, to: &Layout, rows_per_s: f64, cores: f64) -> String {
     let capacity = format_rate(profile.predict(to, cores).rows_per_s);
     format!(
-        "The load is at most {}, so {}, which can still carry {capacity}.",
+        "The load is at most {}, so {}. The job can still carry {capacity}.",
         format_rate(rows_per_s),
         changes(profile, from, to)
     )

@@ -184,3 +184,46 @@ fn an_operator_that_waits_gets_far_more_replicas_than_cores() {
         assert!(machine.layout.0[WORK].replicas >= 48 && run.last_share() >= 0.9, "{:?}", run.changes);
     }
 }
+
+/// The first reason that is given for a job which starts with this layout.
+fn first_reason(job: Profile, layout: &str, cores: f64, offered_rows_per_s: Option<f64>) -> String {
+    let mut machine = Machine::new(job, cores, 0.0, 0);
+    (machine.layout, machine.offered_rows_per_s) = (layout.parse().unwrap(), offered_rows_per_s);
+    machine.run(&mut machine.controller(), 20).reasons.remove(0)
+}
+
+#[test]
+fn each_part_of_a_change_is_given_its_own_reason() {
+    let mut moved = job(operator("work", 1e-3));
+    moved.regions[1].replication_s = 1e-6;
+    let reason = first_reason(moved, "1x1,2x1,1x1,1x1,1x1", 4.0, None);
+    let parts = [
+        "rows wait for [work]. ",
+        "[decode] goes from 2 replicas to 1, to spend less CPU on handing rows on. ",
+        "[work] goes from 1 to 4 replicas, to spread its work. ",
+    ];
+    assert!(reason.contains(&parts.concat()), "{reason}");
+}
+
+#[test]
+fn a_bottleneck_that_loses_replicas_is_told_why_fewer_are_faster() {
+    let mut shuffled = job(operator("work", 1e-5));
+    shuffled.regions[WORK].replication_s = 1e-4;
+    let reason = first_reason(shuffled, "1x1,1x1,1x1,2x1,1x1", 8.0, None);
+    let why = "[work] goes from 2 replicas to 1, since handing rows on costs more than it gains.";
+    assert!(reason.contains(why) && !reason.contains("busy"), "{reason}");
+}
+
+#[test]
+fn a_job_that_keeps_up_is_as_busy_as_its_load_makes_it() {
+    let reason = first_reason(costly(), "1x1,1x1,1x1,1x1,1x1", 8.0, Some(850.0));
+    assert!(reason.starts_with("At 850 rows/s, [work] is 85% busy. [work] goes from 1 to 2"), "{reason}");
+}
+
+#[test]
+fn a_job_that_is_short_of_cores_blames_no_operator() {
+    let mut shuffled = job(operator("work", 1e-5));
+    shuffled.regions[1].replication_s = 1e-5;
+    let reason = first_reason(shuffled, "1x1,2x1,1x1,1x1,1x1", 1.0, None);
+    assert!(reason.contains("rows wait for the CPU. [decode] goes from 2 replicas to 1"), "{reason}");
+}

@@ -26,6 +26,8 @@ impl Tuner for Controller {
 pub struct Run {
     /// The sample, counted from 1, and the new layout.
     pub changes: Vec<(usize, Layout)>,
+    /// One for each change.
+    pub reasons: Vec<String>,
     pub notes: Vec<String>,
     /// The capacity after each sample, as a share of the best layout's.
     pub shares: Vec<f64>,
@@ -158,10 +160,11 @@ impl Machine {
         let (mut run, best, mut capacity) = (Run::default(), self.best_capacity(), self.capacity());
         for sample in 1..=samples {
             match tuner.observe(self.sample(capacity)) {
-                Some(Decision::Change { layout, .. }) => {
+                Some(Decision::Change { layout, reason, .. }) => {
                     assert_eq!(self.job.check(&layout), Ok(()));
                     assert_ne!(layout, self.layout);
                     run.changes.push((sample, layout.clone()));
+                    run.reasons.push(reason);
                     (self.layout, self.has_paused) = (layout, true);
                     capacity = self.capacity();
                 }
