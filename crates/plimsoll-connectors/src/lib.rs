@@ -16,6 +16,8 @@ mod table;
 pub mod text;
 
 pub use mqtt::share_a_client_id;
-pub use options::{OptionError, Options, did_you_mean, parse_duration, parse_share, parse_size};
+pub use options::{
+    OptionError, Options, SECRET_WORDS, did_you_mean, is_secret, parse_duration, parse_share, parse_size,
+};
 pub use stdout::StdoutSink;
 pub use table::{Connector, SinkPlan, TableSpec, Takes, connector, refuse_options_for_reading};

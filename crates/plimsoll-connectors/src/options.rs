@@ -5,6 +5,25 @@ use std::time::Duration;
 
 use crate::text::as_it_looks;
 
+/// An option whose name has one of these, in any letter case, is never shown.
+pub const SECRET_WORDS: [&str; 10] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "credential",
+    "jaas",
+    "key.pem",
+    "keystore.key",
+    "oauthbearer.config",
+];
+
+pub fn is_secret(option_name: &str) -> bool {
+    let name = option_name.to_ascii_lowercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
 /// What is wrong, and with which option, so that the message can point at it.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]

@@ -32,6 +32,12 @@ pub enum Error {
     OutputClosed,
 }
 
+impl From<plimsoll_disk::Error> for Error {
+    fn from(plimsoll_disk::Error { action, cause }: plimsoll_disk::Error) -> Self {
+        Self::Io { action, cause }
+    }
+}
+
 impl From<postcard::Error> for Error {
     fn from(cause: postcard::Error) -> Self {
         Self::State(format!("the saved state cannot be read: {cause}"))

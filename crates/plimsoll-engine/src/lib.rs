@@ -30,6 +30,6 @@ pub use operator::{Blueprint, Context};
 pub use runtime::{
     Control, Explanation, Inflow, Options, Outcome, PartitionStatus, Stage, Status, TableStatus, explain, run,
 };
-pub use state::{Action, Pending, Signature, sync_folder};
+pub use state::{Action, Pending, Signature};
 pub use tuning::{OperatorStatus, Reconfiguration, RegionStatus, Tuning, TuningStatus};
 pub use zone::Zone;

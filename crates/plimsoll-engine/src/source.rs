@@ -89,6 +89,11 @@ pub trait Partition: Send {
         None
     }
 
+    /// How many records the service holds beyond those that have been read, where it says so. It must not wait.
+    fn unread_rows(&self) -> Option<u64> {
+        None
+    }
+
     /// The job is stopping, and will not read these records again. A partition that holds some which
     /// would be lost returns true, gives them, and then ends. It may be asked more than once.
     fn close(&mut self) -> bool {

@@ -21,6 +21,12 @@ pub enum Error {
     Failed(String),
 }
 
+impl From<plimsoll_disk::Error> for Error {
+    fn from(error: plimsoll_disk::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 impl Error {
     /// The HTTP status, if Flink refused a request.
     pub(crate) fn status(&self) -> Option<u16> {

@@ -1,6 +1,6 @@
 //! The JSON files in state folders.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
@@ -49,13 +49,7 @@ pub fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Optio
 
 /// It is on the disk, whole, when this returns.
 pub fn write_json(folder: &Path, name: &str, content: &impl Serialize) -> Result<()> {
-    let (path, draft) = (folder.join(name), folder.join(format!("{name}.new")));
-    let write = || -> io::Result<()> {
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(content)?)?;
-        file.sync_all()?;
-        fs::rename(&draft, &path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().map_err(cannot("write", &path))
+    Ok(plimsoll_disk::replace(&folder.join(name), |file| {
+        file.write_all(&serde_json::to_vec_pretty(content)?)
+    })?)
 }

@@ -6,15 +6,12 @@ use std::time::Duration;
 
 use arrow::datatypes::Fields;
 use plimsoll_connectors::format::Encoder;
-use plimsoll_connectors::{SinkPlan, StdoutSink};
+use plimsoll_connectors::{SECRET_WORDS, SinkPlan, StdoutSink};
 use plimsoll_engine::{Graph, Options};
 use plimsoll_sql::flink::{Translation, translate};
 use plimsoll_sql::{Environment, Extensions, PlannedJob, SqlError};
 
 use crate::error::{Error, pointing_at};
-
-/// An option whose name has one of these is a secret.
-const SECRET_WORDS: [&str; 7] = ["password", "passwd", "secret", "token", "jaas", "key.pem", "credential"];
 
 pub struct JobText {
     pub sql: String,
@@ -93,6 +90,10 @@ fn without_secrets(sql: &str) -> String {
         if index >= hidden.end && SECRET_WORDS.iter().any(|word| lower[index..].starts_with(word)) {
             hidden = value_after(sql, index).or_else(|| parameter_after(sql, index)).unwrap_or(hidden);
         }
+        // A key in PEM is known by its own first line, even under a misspelt name.
+        if index >= hidden.end && sql[index..].starts_with("PRIVATE KEY-----") {
+            hidden = rest_of_value(sql, index);
+        }
         if index >= hidden.end && sql[index..].starts_with("://") {
             let url = sql[index + 3..].split('\'').next().unwrap_or_default();
             hidden = index + 3..index + 3 + url.rfind('@').unwrap_or(0);
@@ -138,5 +139,13 @@ mod tests {
         let sql = "('url' = 'mqtt://me:pw@host', 'password' = 'it's x', 'topic' = 'a@b')";
         let masked = "('url' = 'mqtt://*****@host', 'password' = '******', 'topic' = 'a@b')";
         assert_eq!(super::without_secrets(sql), masked);
+    }
+
+    #[test]
+    fn a_private_key_is_starred_out_under_any_name() {
+        let sql =
+            "('properties.ssl.keystore.key' = 'abc', 'kee' = '-----BEGIN PRIVATE KEY-----\nabc', 'a' = 'b')";
+        let masked = super::without_secrets(sql);
+        assert!(!masked.contains("abc") && masked.ends_with("'a' = 'b')"), "{masked}");
     }
 }

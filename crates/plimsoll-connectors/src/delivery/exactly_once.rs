@@ -3,7 +3,6 @@
 //! The server commits a marker with the records: the count of them so far. After any doubt, the marker says
 //! where to go on, so no transaction has to outlive its client.
 
-use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +11,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use plimsoll_engine::operators::Writer;
-use plimsoll_engine::{Context, Control, Error, IoContext, Pending, Result};
+use plimsoll_engine::{Context, Control, Error, Pending, Result};
 use serde::{Deserialize, Serialize};
 
 use super::records_of;
@@ -85,7 +84,7 @@ impl<T: Transactional> ExactlyOnce<T> {
     /// Sends what the server lacks of the batch in the checkpoint.
     pub fn open(context: &Context, saved: Saved, mut server: T, destination: &str) -> Result<Self> {
         let (spool, batch) = (saved.spool(context), saved.batch);
-        fs::create_dir_all(&spool.folder).doing("create", &spool.folder)?;
+        plimsoll_disk::create_folder(&spool.folder)?;
         let committed = server.committed(&batch).map_err(with_rows_kept)?;
         if committed < batch.end {
             spool.verify(&batch)?;
@@ -150,6 +149,8 @@ impl<T: Transactional> Writer for ExactlyOnce<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     /// The state of a Kafka or PostgreSQL sink.

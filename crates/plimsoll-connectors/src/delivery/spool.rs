@@ -5,9 +5,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use plimsoll_engine::{Error, IoContext, Result, sync_folder};
+use plimsoll_disk::{private_file, replace, sync_folder};
+use plimsoll_engine::{Error, IoContext, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -40,7 +41,7 @@ impl Spool {
     pub fn sync(&self, batch: &Batch) -> Result<()> {
         let path = self.path(batch);
         File::open(&path).and_then(|file| file.sync_data()).doing("sync", &path)?;
-        sync_folder(&self.folder)
+        Ok(sync_folder(&self.folder)?)
     }
 
     /// How many records the server is known to have. It may have more.
@@ -50,7 +51,7 @@ impl Spool {
     }
 
     pub fn note(&self, committed: u64) -> Result<()> {
-        write_atomically(&self.folder.join(NOTE), committed.to_string().as_bytes())
+        Ok(replace(&self.folder.join(NOTE), |file| write!(file, "{committed}"))?)
     }
 
     pub fn remove(&self, batch: &Batch) -> Result<()> {
@@ -89,11 +90,6 @@ impl Spool {
         }
         Ok(reader)
     }
-}
-
-fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let draft = path.with_extension("new");
-    fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path)).doing("write", path)
 }
 
 struct Summing<W> {
@@ -143,7 +139,7 @@ impl SpoolWriter {
             Some(file) => file,
             none => none.insert(BufWriter::with_capacity(
                 BUFFER_BYTES,
-                Summing::new(File::create(&path).doing("create", &path)?),
+                Summing::new(private_file().write(true).truncate(true).open(&path).doing("create", &path)?),
             )),
         };
         for Record { key, value } in records {

@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
+use plimsoll_disk::sync_folder;
 use plimsoll_engine::operators::{Sink, Writer};
-use plimsoll_engine::{Context, IoContext, Pending, Result, sync_folder};
+use plimsoll_engine::{Context, IoContext, Pending, Result};
 use serde::{Deserialize, Serialize};
 
 use super::listing::walk;
@@ -56,7 +57,7 @@ fn unpublished(path: &Path) -> PathBuf {
 /// Every folder from those of `paths` up to `root`, any of which may be new.
 fn sync_folders(root: &Path, paths: &[PathBuf]) -> Result<()> {
     let folders: BTreeSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
-    folders.into_iter().try_for_each(|folder| sync_folder(&root.join(folder)))
+    Ok(folders.into_iter().try_for_each(|folder| sync_folder(&root.join(folder)))?)
 }
 
 /// A file that is no longer hidden was published before a crash.

@@ -1,10 +1,10 @@
 //! The offsets that a bounded read came to at its first start, beside the words for what was asked.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use plimsoll_engine::{Error, IoContext, Result, sync_folder};
+use plimsoll_engine::{Error, IoContext, Result};
 
 use super::positions::Plan;
 
@@ -25,14 +25,6 @@ pub(super) fn read(folder: &Path, asked: &str) -> Result<Option<Plan>> {
 
 pub(super) fn write(folder: &Path, asked: &str, plan: &Plan) -> Result<()> {
     let (path, bytes) = (folder.join(NAME), postcard::to_stdvec(&(asked, plan))?);
-    let draft = path.with_extension("new");
-    fs::create_dir_all(folder).doing("create", folder)?;
-    let written = File::create(&draft).and_then(|mut file| {
-        file.write_all(&bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, &path)
-    });
-    written.doing("write", &path)?;
-    sync_folder(folder)?;
-    folder.parent().map_or(Ok(()), sync_folder)
+    plimsoll_disk::create_folder(folder)?;
+    Ok(plimsoll_disk::replace(&path, |file| file.write_all(&bytes))?)
 }

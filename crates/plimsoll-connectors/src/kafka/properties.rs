@@ -6,10 +6,9 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use regex::Regex;
 
-use crate::options::{OptionError, Options};
+use crate::options::{OptionError, Options, is_secret};
 
 const PREFIX: &str = "properties.";
-const SECRET_WORDS: [&str; 6] = ["password", "passphrase", "secret", "jaas", "key.pem", "oauthbearer.config"];
 
 /// The Java client's names, and librdkafka's own aliases, for settings that go by another name here.
 const RENAMED: [(&str, &str); 11] = [
@@ -65,7 +64,7 @@ impl Properties {
     }
 
     fn add(&mut self, name: &str, value: String) -> Result<(), String> {
-        if !value.is_empty() && SECRET_WORDS.iter().any(|word| name.contains(word)) {
+        if !value.is_empty() && is_secret(name) {
             self.secrets.push(value.clone());
         }
         match ClientConfig::new().set(name, &value).create_native_config() {

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use plimsoll_engine::{Error, IoContext, Result, sync_folder};
+use plimsoll_engine::{Error, IoContext, Result};
 use serde::{Deserialize, Serialize};
 
 /// Its last byte is the version.
@@ -93,8 +93,7 @@ pub(super) struct Appender {
 impl Appender {
     /// Cuts off a torn tail. Nothing in it was acknowledged, so the broker sends it again.
     pub fn open(folder: &Path) -> Result<Self> {
-        fs::create_dir_all(folder).doing("create", folder)?;
-        folder.parent().map_or(Ok(()), sync_folder)?;
+        plimsoll_disk::create_folder(folder)?;
         let Some(&first) = segments(folder)?.last() else { return Self::start_segment(folder, 0) };
         let path = segment_path(folder, first);
         let bytes = fs::read(&path).doing("read", &path)?;
@@ -117,11 +116,9 @@ impl Appender {
     }
 
     fn start_segment(folder: &Path, first: u64) -> Result<Self> {
-        let (draft, path) = (folder.join("draft"), segment_path(folder, first));
-        let mut file = File::create(&draft).doing("create", &draft)?;
-        file.write_all(MAGIC).and_then(|()| file.sync_all()).doing("write to", &draft)?;
-        fs::rename(&draft, &path).doing("create", &path)?;
-        sync_folder(folder)?;
+        let path = segment_path(folder, first);
+        plimsoll_disk::replace(&path, |file| file.write_all(MAGIC))?;
+        let file = File::options().append(true).open(&path).doing("open", &path)?;
         Ok(Self { folder: folder.into(), path, file, len: MAGIC.len(), end: first })
     }
 

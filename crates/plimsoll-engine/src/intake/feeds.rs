@@ -48,6 +48,7 @@ struct Feed {
     silent_since: Option<Instant>,
     is_idle: bool,
     has_ended: bool,
+    unread_rows: Option<u64>,
 }
 
 pub(crate) struct ReadTask {
@@ -115,6 +116,7 @@ impl Feeds {
             quiet_since: None,
             silent_since: None,
             is_idle: false,
+            unread_rows: None,
         });
     }
 
@@ -131,6 +133,11 @@ impl Feeds {
             });
         }
         inflows
+    }
+
+    /// The lag of each of a table's partitions, in the order of its status.
+    pub fn unread_rows(&self, table: usize) -> impl Iterator<Item = Option<u64>> {
+        self.feeds.iter().filter(move |feed| feed.table == table).map(|feed| feed.unread_rows)
     }
 
     /// Some source has something new.
@@ -172,6 +179,7 @@ impl Feeds {
     pub fn finish_read(&mut self, task: ReadTask, reading: Reading) {
         let (index, now) = (task.feed, Instant::now());
         let feed = &mut self.feeds[index];
+        feed.unread_rows = task.partition.unread_rows();
         match reading {
             Reading::End => {
                 self.open -= 1;

@@ -88,6 +88,7 @@ impl PartitionOrder {
             idle: self.policy.is_some() && self.is_silent && self.activity != Activity::Finished,
             watermark_ms: Some(self.watermark_ms()).filter(|ms| EVENT_TIME_RANGE_MS.contains(ms)),
             report: self.policy.as_ref().map(|policy| policy.report()).unwrap_or_default(),
+            unread_rows: None,
         }
     }
 

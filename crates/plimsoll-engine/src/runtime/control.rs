@@ -23,7 +23,16 @@ struct Signals {
 
 impl Control {
     pub fn status(&self) -> Status {
-        self.0.status.lock().clone()
+        let mut status = self.0.status.lock().clone();
+        if let Some(pool) = self.pool() {
+            pool.change(|scheduler| {
+                for (index, table) in status.tables.iter_mut().enumerate() {
+                    let lags = table.partitions.iter_mut().zip(scheduler.feeds.unread_rows(index));
+                    lags.for_each(|(partition, rows)| partition.unread_rows = rows);
+                }
+            });
+        }
+        status
     }
 
     /// For each table, those of its partitions, in the order of its status. Unlike the status, these are

@@ -53,6 +53,8 @@ pub struct PartitionStatus {
     pub idle: bool,
     pub watermark_ms: Option<i64>,
     pub report: Report,
+    /// The records that the service holds and the job has not read: Kafka's lag.
+    pub unread_rows: Option<u64>,
 }
 
 /// What a partition has to give, whether or not the job is taking it.

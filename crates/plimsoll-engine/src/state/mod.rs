@@ -21,7 +21,6 @@ pub(crate) use self::format::Checkpoint;
 pub use self::signature::Signature;
 pub(crate) use self::signature::assign_saved;
 pub(crate) use self::store::Store;
-pub use self::store::sync_folder;
 use crate::error::{Error, Result};
 
 /// The saved state of one key group of an operator, or all of a serial one.

@@ -10,12 +10,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use plimsoll_disk::{create_folder, private_file, replace};
+
 use super::format::{self, Body, Checkpoint, StoredPart, Unreadable};
 use super::{Attachment, Part};
 use crate::error::{Error, IoContext, Result};
 use crate::keys::KEY_GROUPS;
 
-const PARTIAL: &str = "partial";
 const CHECKPOINT_PREFIX: &str = "checkpoint-";
 const ATTACHMENT_PREFIX: &str = "rows-";
 
@@ -27,11 +28,6 @@ pub(crate) struct Store {
     newest: Option<String>,
     /// The highest number in the folder, which may be a damaged checkpoint's.
     pub last_id: u64,
-}
-
-/// Makes the creation, renaming and removal of files in `folder` durable.
-pub fn sync_folder(folder: &Path) -> Result<()> {
-    File::open(folder).and_then(|folder| folder.sync_all()).doing("sync", folder)
 }
 
 /// The two numbers in the name of a checkpoint or of an attachment. Any other file is someone else's.
@@ -49,9 +45,9 @@ impl Store {
                 folder.display()
             )));
         }
-        fs::create_dir_all(folder).doing("create the state folder", folder)?;
+        create_folder(folder)?;
         let lock_path = folder.join("lock");
-        let lock = File::options().append(true).create(true).open(&lock_path).doing("open", &lock_path)?;
+        let lock = private_file().append(true).open(&lock_path).doing("open", &lock_path)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self {
                 folder: folder.into(),
@@ -74,7 +70,7 @@ impl Store {
         match fs::read_to_string(&path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound && self.newest.is_none() => {
                 let checksum = crc32fast::hash(&fresh.to_le_bytes());
-                self.write_atomically("run", |file| writeln!(file, "{fresh:016x} {checksum:08x}"))?;
+                replace(&path, |file| writeln!(file, "{fresh:016x} {checksum:08x}"))?;
                 Ok(fresh)
             }
             text => {
@@ -198,7 +194,7 @@ impl Store {
         }
         let bytes = format::encode(&Body { finished, position, rows_out, operators })?;
         let name = format!("{CHECKPOINT_PREFIX}{id:08}-{rows_out}");
-        self.write_atomically(&name, |file| file.write_all(&bytes))?;
+        replace(&self.folder.join(&name), |file| file.write_all(&bytes))?;
 
         let needed: Vec<&String> =
             attached.values().chain(self.attached.values()).chain(&self.newest).collect();
@@ -216,7 +212,7 @@ impl Store {
         if let Some(name) = self.attached.get(&attachment.serial) {
             return Ok(name.clone());
         }
-        self.write_atomically(&new_name, |file| {
+        replace(&self.folder.join(&new_name), |file| {
             let mut buffer = vec![0; 1 << 20];
             (0..attachment.len).step_by(buffer.len()).try_for_each(|offset| {
                 buffer.truncate((attachment.len - offset) as usize);
@@ -225,21 +221,6 @@ impl Store {
             })
         })?;
         Ok(new_name)
-    }
-
-    fn write_atomically(&self, name: &str, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-        let (partial, path) = (self.folder.join(PARTIAL), self.folder.join(name));
-        let written = File::create(&partial).and_then(|mut file| {
-            fill(&mut file)?;
-            file.sync_all()?;
-            fs::rename(&partial, &path)
-        });
-        if written.is_err() {
-            // On a full disk, give the room back.
-            let _ = fs::remove_file(&partial);
-        }
-        written.doing("write", &path)?;
-        sync_folder(&self.folder)
     }
 }
 

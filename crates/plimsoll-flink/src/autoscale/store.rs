@@ -1,6 +1,6 @@
 //! The state folder: the record of what was started, and what was learned.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -47,7 +47,8 @@ impl Store {
 
 fn lock(folder: &Path) -> Result<File> {
     let cannot = |error| Error::Failed(format!("cannot use {}: {error}", folder.display()));
-    let file = fs::create_dir_all(folder).and_then(|()| File::create(folder.join("lock"))).map_err(cannot)?;
+    plimsoll_disk::create_folder(folder)?;
+    let file = plimsoll_disk::private_file().append(true).open(folder.join("lock")).map_err(cannot)?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::Error(error)) => Err(cannot(error)),

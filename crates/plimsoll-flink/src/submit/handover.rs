@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -119,9 +121,11 @@ impl Run {
         self.choose_restore_point()?;
         self.note_submission(id, Some(pins))?;
         let point = self.resumed_from.as_ref().map(|point| format!("file:{}", point.display()));
-        let (draft, go) = (folder.join("draft"), folder.join("go"));
-        let written = fs::write(&draft, point.unwrap_or_default()).and_then(|()| fs::rename(&draft, &go));
-        written.map_err(cannot("write", &go))?;
+        plimsoll_disk::replace(&folder.join("go"), |file| {
+            // The launcher may run as another user, and this holds only a path.
+            file.set_permissions(fs::Permissions::from_mode(0o644))?;
+            file.write_all(point.unwrap_or_default().as_bytes())
+        })?;
         if let Some(savepoint) = self.resumed_from.as_ref().filter(|_| is_whole) {
             self.folder.remove_savepoints_but(Some(savepoint));
         }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use plimsoll_disk::{SideFile, Unsynced, Written};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::record::entries;
-use super::side_file::SideFile;
 use super::{Observer, Run};
 use crate::files::cannot;
 use crate::{Error, Result};
@@ -20,8 +20,8 @@ const MIN_RECORDS_FOR_SHARE: u64 = 1000;
 pub struct Totals {
     pub rows_in: u64,
     pub rows_out: u64,
-    pub late: SideFile,
-    pub rejected: SideFile,
+    pub late: Written,
+    pub rejected: Written,
     pub tables: BTreeMap<String, TableTotals>,
     pub(super) has_ended: bool,
 }
@@ -132,9 +132,23 @@ impl Run {
             );
         }
         observer.print(printed)?;
-        totals.late.append(&late, &self.job.late_file, self.job.side_file_bytes)?;
-        totals.rejected.append(&rejected, &self.job.rejects_file, self.job.side_file_bytes)?;
+        self.log(&late, &self.job.late_file, "late-files", &mut totals.late)?;
+        self.log(&rejected, &self.job.rejects_file, "reject-files", &mut totals.rejected)?;
         self.record.totals = totals;
+        Ok(())
+    }
+
+    /// Appends durably, over whatever a crash left beyond `written`.
+    fn log(&self, lines: &[&str], wanted: &Path, journal: &str, written: &mut Written) -> Result<()> {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let journal = Some(self.folder.path().join(journal));
+        let mut side = SideFile::resume(wanted.into(), self.job.side_file_bytes, journal, written.clone())?;
+        lines.iter().try_for_each(|line| side.append(format!("{line}\n").as_bytes()))?;
+        side.flush()?;
+        side.take_unsynced().into_iter().try_for_each(Unsynced::sync)?;
+        *written = side.written;
         Ok(())
     }
 

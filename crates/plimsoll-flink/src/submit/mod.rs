@@ -9,7 +9,6 @@ mod jar;
 mod ledger;
 mod pins;
 mod record;
-mod side_file;
 mod sites;
 
 use std::cmp::Reverse;
@@ -28,7 +27,6 @@ pub use self::ledger::{Printed, TableTotals, Totals};
 pub use self::pins::Pin;
 use self::pins::Pins;
 use self::record::{Folder, Record, random_id};
-pub use self::side_file::SideFile;
 use crate::error::shortened;
 use crate::json::{items, text};
 use crate::{Error, Rest, Result};

@@ -61,9 +61,12 @@ impl Folder {
                 given.display()
             )));
         }
-        let path = fs::create_dir_all(&given).and_then(|()| std::path::absolute(&given));
-        let path = path.map_err(cannot("make the folder", &given))?;
-        let lock = File::create(path.join("lock")).map_err(cannot("write to", &given))?;
+        plimsoll_disk::create_folder(&given)?;
+        let path = std::path::absolute(&given).map_err(cannot("find the folder", &given))?;
+        let lock = plimsoll_disk::private_file()
+            .append(true)
+            .open(path.join("lock"))
+            .map_err(cannot("write to", &given))?;
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(Error::Failed(format!("another process is using {}", given.display())));
         }

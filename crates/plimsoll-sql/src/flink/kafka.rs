@@ -13,7 +13,6 @@ use crate::table::TableDef;
 
 /// Flink's connector has its own copy of the client, under another name.
 const SHADED: &str = "org.apache.flink.kafka.shaded.";
-const SECRET_WORDS: [&str; 6] = ["password", "passphrase", "secret", "jaas", "key.pem", "keystore.key"];
 /// Settings that librdkafka alone knows. The Java client would pass over them, and be less safe or not connect.
 const NOT_IN_JAVA: [&str; 8] = [
     "ssl.key.location",
@@ -139,7 +138,7 @@ fn properties(table: &TableDef, translation: &mut Translation) -> Result<BTreeMa
     {
         check.clear();
     }
-    let secrets = properties.iter().filter(|(name, _)| SECRET_WORDS.iter().any(|word| name.contains(word)));
+    let secrets = properties.iter().filter(|(name, _)| plimsoll_connectors::is_secret(name));
     translation.secrets.extend(secrets.map(|(_, value)| value.clone()));
     Ok(properties)
 }

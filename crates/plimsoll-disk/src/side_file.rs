@@ -10,14 +10,16 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{IoContext, Result};
-use crate::state::{Action, sync_folder};
+use crate::{Result, cannot, folder_of, private_file, sync_folder};
 
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Written {
+/// What a checkpoint keeps of a side file.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Written {
     pub rows: u64,
     pub files: Vec<PathBuf>,
     last_file_bytes: u64,
+    /// Format 1 did not keep this for a run on Flink.
+    #[serde(default)]
     last_file: FileIdentity,
 }
 
@@ -30,7 +32,18 @@ fn identity_of(path: &Path) -> Option<FileIdentity> {
     Some((metadata.ino(), age.map_or(0, |age| age.as_nanos() as u64)))
 }
 
-pub(super) struct SideFile {
+/// A file with lines that are not yet durable.
+pub struct Unsynced(Arc<File>, PathBuf);
+
+impl Unsynced {
+    pub fn sync(self) -> Result<()> {
+        let Self(file, path) = self;
+        file.sync_data().map_err(cannot("sync", &path))?;
+        sync_folder(folder_of(&path))
+    }
+}
+
+pub struct SideFile {
     wanted_path: PathBuf,
     roll_bytes: u64,
     /// Lists the files that this run has made, so that a resume can remove those newer than its checkpoint.
@@ -38,7 +51,7 @@ pub(super) struct SideFile {
     pub written: Written,
     file: Option<(Arc<File>, PathBuf)>,
     unflushed: Vec<u8>,
-    unsynced: Vec<(Arc<File>, PathBuf)>,
+    unsynced: Vec<Unsynced>,
 }
 
 /// `late.jsonl`, then `late.1.jsonl`, and so on.
@@ -67,26 +80,26 @@ impl SideFile {
             unsynced: Vec::new(),
         };
         if let Some(journal) = side.journal.as_ref().filter(|journal| journal.exists()) {
-            let made = fs::read_to_string(journal).doing("read", journal)?;
+            let made = fs::read_to_string(journal).map_err(cannot("read", journal))?;
             let made =
                 made.lines().filter_map(|line| serde_json::from_str::<(PathBuf, FileIdentity)>(line).ok());
             for (path, _) in made.filter(|(path, identity)| {
                 !side.written.files.contains(path) && identity_of(path) == Some(*identity)
             }) {
-                fs::remove_file(&path).doing("remove", &path)?;
+                fs::remove_file(&path).map_err(cannot("remove", &path))?;
             }
-            fs::remove_file(journal).doing("remove", journal)?;
+            fs::remove_file(journal).map_err(cannot("remove", journal))?;
         }
         // A file that someone has moved away, replaced or emptied since is left as it is.
         let len = side.written.last_file_bytes;
         let intact = |path: &&PathBuf| {
             path.metadata().is_ok_and(|metadata| metadata.len() >= len)
-                && identity_of(path) == Some(side.written.last_file)
+                && identity_of(path).is_some_and(|now| [now, (0, 0)].contains(&side.written.last_file))
         };
         if let Some(path) = side.written.files.last().filter(intact) {
-            let file = File::options().append(true).open(path).doing("open", path)?;
-            if file.metadata().doing("open", path)?.len() > len {
-                file.set_len(len).doing("truncate", path)?;
+            let file = File::options().append(true).open(path).map_err(cannot("open", path))?;
+            if file.metadata().map_err(cannot("open", path))?.len() > len {
+                file.set_len(len).map_err(cannot("truncate", path))?;
             }
             side.file = Some((Arc::new(file), path.clone()));
         }
@@ -105,9 +118,9 @@ impl SideFile {
     }
 
     fn start_file(&mut self) -> Result<()> {
-        let wanted = std::path::absolute(&self.wanted_path).doing("create", &self.wanted_path)?;
+        let wanted = std::path::absolute(&self.wanted_path).map_err(cannot("create", &self.wanted_path))?;
         if let Some(folder) = wanted.parent() {
-            fs::create_dir_all(folder).doing("create", folder)?;
+            fs::create_dir_all(folder).map_err(cannot("create", folder))?;
         }
         // A device or a pipe is neither numbered nor synced.
         let is_special = wanted.metadata().is_ok_and(|metadata| !metadata.is_file());
@@ -116,17 +129,18 @@ impl SideFile {
             if !is_special && path.metadata().is_ok_and(|metadata| metadata.len() > 0) {
                 continue;
             }
-            let file = File::options().append(true).create(true).open(&path).doing("create", &path)?;
+            let file = private_file().append(true).open(&path).map_err(cannot("create", &path))?;
             if !is_special && matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) {
                 continue;
             }
             self.written.last_file = identity_of(&path).unwrap_or_default();
             if let Some(journal) = &self.journal {
-                let mut list =
-                    File::options().append(true).create(true).open(journal).doing("open", journal)?;
+                let mut list = private_file().append(true).open(journal).map_err(cannot("open", journal))?;
                 let line =
                     format!("{}\n", serde_json::json!([path.to_string_lossy(), self.written.last_file]));
-                list.write_all(line.as_bytes()).and_then(|()| list.sync_data()).doing("write", journal)?;
+                list.write_all(line.as_bytes())
+                    .and_then(|()| list.sync_data())
+                    .map_err(cannot("write", journal))?;
             }
             self.written.files.retain(|known| *known != path);
             self.written.files.push(path.clone());
@@ -139,22 +153,16 @@ impl SideFile {
 
     pub fn flush(&mut self) -> Result<()> {
         if let Some((file, path)) = self.file.as_ref().filter(|_| !self.unflushed.is_empty()) {
-            file.as_ref().write_all(&self.unflushed).doing("write", path)?;
+            file.as_ref().write_all(&self.unflushed).map_err(cannot("write", path))?;
             self.unflushed.clear();
-            if self.unsynced.last().is_none_or(|(_, last)| last != path) && path.is_file() {
-                self.unsynced.push((file.clone(), path.clone()));
+            if self.unsynced.last().is_none_or(|last| last.1 != *path) && path.is_file() {
+                self.unsynced.push(Unsynced(file.clone(), path.clone()));
             }
         }
         Ok(())
     }
 
-    pub fn take_syncs(&mut self) -> Vec<Action> {
-        let sync = |(file, path): (Arc<File>, PathBuf)| -> Action {
-            Box::new(move || {
-                file.sync_data().doing("sync", &path)?;
-                path.parent().map_or(Ok(()), sync_folder)
-            })
-        };
-        self.unsynced.drain(..).map(sync).collect()
+    pub fn take_unsynced(&mut self) -> Vec<Unsynced> {
+        std::mem::take(&mut self.unsynced)
     }
 }

@@ -1,14 +1,12 @@
 //! The last operator of every job: logs late and rejected rows, in arrival order.
 
-mod side_file;
-
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
+use plimsoll_disk::{SideFile, Written};
 use serde_json::json;
 
-use self::side_file::{SideFile, Written};
 use crate::aside::{Aside, Verdict};
 use crate::error::{Error, Result};
 use crate::flow::Flow;
@@ -110,7 +108,7 @@ impl Logger {
 
     fn log(&mut self, row: &Aside) -> Result<()> {
         if row.verdict == Verdict::Late {
-            return self.late.append(&as_line(row));
+            return Ok(self.late.append(&as_line(row))?);
         }
         self.rejects.append(&as_line(row))?;
         let rejected = self.rejects.written.rows;
@@ -169,13 +167,16 @@ impl Operator for Logger {
             let logged = due.iter().try_for_each(|row| self.log(row));
             let flushed = self.late.flush().and(self.rejects.flush());
             self.publish();
-            logged.and(flushed)?;
+            logged?;
+            flushed?;
         }
         Ok(flow)
     }
 
     fn prepare(&mut self, pending: &mut Pending) -> Result<()> {
-        pending.syncs.extend(self.late.take_syncs().into_iter().chain(self.rejects.take_syncs()));
+        for file in self.late.take_unsynced().into_iter().chain(self.rejects.take_unsynced()) {
+            pending.syncs.push(Box::new(|| Ok(file.sync()?)));
+        }
         Ok(())
     }
 

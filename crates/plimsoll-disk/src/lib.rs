@@ -1,0 +1,88 @@
+//! Files that hold users' rows or a job's state: they survive a power cut, and other users cannot read them.
+//!
+//! This crate is internal to plimsoll, and its interface may change in any release.
+
+mod side_file;
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+pub use self::side_file::{SideFile, Unsynced, Written};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action}: {cause}")]
+pub struct Error {
+    pub action: String,
+    pub cause: io::Error,
+}
+
+fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
+    move |cause| Error { action: format!("{verb} {}", path.display()), cause }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}
+
+/// Options that create a missing file, closed to other users.
+pub fn private_file() -> OpenOptions {
+    let mut options = File::options();
+    options.create(true).mode(0o600);
+    options
+}
+
+/// Makes the creation, renaming and removal of files in `folder` durable.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|open| open.sync_all()).map_err(cannot("sync", folder))
+}
+
+/// Makes the folder and any missing parents, durably and closed to other users. One that exists keeps its mode.
+pub fn create_folder(folder: &Path) -> Result<()> {
+    let missing: Vec<&Path> = folder.ancestors().take_while(|path| *path != "" && !path.exists()).collect();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)
+        .map_err(cannot("create the folder", folder))?;
+    missing.into_iter().try_for_each(|made| sync_folder(folder_of(made)))
+}
+
+/// Writes the file under another name and renames it, so that it is never seen in part. It is durable on return.
+pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    // Numbered files share one draft, so crashes cannot leave a heap of them.
+    let kind = path.file_name().unwrap_or_default().to_string_lossy().replace(char::is_numeric, "");
+    let draft = path.with_file_name(format!(".{kind}.draft"));
+    let written = private_file().write(true).truncate(true).open(&draft).and_then(|mut file| {
+        fill(&mut file)?;
+        file.sync_all()?;
+        fs::rename(&draft, path)
+    });
+    if written.is_err() {
+        // On a full disk, give the room back.
+        _ = fs::remove_file(&draft);
+    }
+    written.map_err(cannot("write", path))?;
+    sync_folder(folder_of(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_the_old_file_and_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("note");
+        replace(&path, |file| file.write_all(b"old")).unwrap();
+        let failed = replace(&path, |file| file.write_all(b"ne").and(Err(io::ErrorKind::StorageFull.into())));
+        assert!(failed.unwrap_err().to_string().contains("note"));
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}
