@@ -137,7 +137,9 @@ impl Feeds {
 
     /// The lag of each of a table's partitions, in the order of its status.
     pub fn unread_rows(&self, table: usize) -> impl Iterator<Item = Option<u64>> {
-        self.feeds.iter().filter(move |feed| feed.table == table).map(|feed| feed.unread_rows)
+        // A full feed is not read, and that is when its lag grows.
+        let lag = |feed: &Feed| feed.partition.as_ref().map_or(feed.unread_rows, |open| open.unread_rows());
+        self.feeds.iter().filter(move |feed| feed.table == table).map(lag)
     }
 
     /// Some source has something new.
