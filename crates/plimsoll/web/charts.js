@@ -51,6 +51,9 @@ const Page = (() => {
     bytes: inUnits([[1, "B"], [1e3, "kB"], [1e6, "MB"], [1e9, "GB"]]),
   };
 
+  /** @type {(value: ?number, wording: (value: number) => string) => string} */
+  const orDash = (value, wording) => (value == null ? "–" : wording(value));
+
   /** Round spans of time in milliseconds, as `steps` of an axis. */
   const durationSteps = [
     ...[1, 2, 5, 10, 20, 50, 100, 200, 500],
@@ -96,14 +99,25 @@ const Page = (() => {
     return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
   }
 
+  /**
+   * Those with a gap on both sides, which a line does not show.
+   * @type {(plot: uPlot, series: number) => number[] | null}
+   */
+  function lonePoints({ data }, series) {
+    const values = data[series];
+    const lone = [...values.keys()].filter((at) => values[at] != null && values[at - 1] == null && values[at + 1] == null);
+    return lone.length > 0 ? lone : null;
+  }
+
   /** @type {(line: Line, y: Axis) => uPlot.Series} */
   function series({ label, colour, shape = "line", size }, y) {
     const stroke = () => style(colour);
+    const lone = { show: false, filter: lonePoints, size: 5, fill: stroke };
     /** @type {Record<typeof shape, uPlot.Series>} */
     const shapes = {
-      line: {},
-      area: { fill: () => `${stroke()}1f` },
-      dashed: { dash: [6, 5], width: size ?? 1.5 },
+      line: { points: lone },
+      area: { points: lone, fill: () => `${stroke()}1f` },
+      dashed: { width: size ?? 1.5 },
       steps: { paths: uPlot.paths.stepped?.({ align: 1 }) },
       bars: { paths: uPlot.paths.bars?.({ size: [0.85] }), fill: stroke, width: 0 },
       points: { paths: () => null, points: { show: true, size: size ?? 4, width: 0, fill: stroke } },
@@ -113,9 +127,37 @@ const Page = (() => {
     return { label, stroke, value, width: size ?? 2, points: { show: false }, ...shapes[shape] };
   }
 
+  /**
+   * uPlot takes a dash's length in the screen's pixels, whose ratio can change.
+   * @type {(plot: uPlot, lines: Line[]) => void}
+   */
+  function dash(plot, lines) {
+    lines.forEach(({ shape }, at) => {
+      if (shape === "dashed") plot.series[at + 1].dash = [6 * uPlot.pxRatio, 5 * uPlot.pxRatio];
+    });
+  }
+
+  /** @type {(plot: uPlot, lines: Line[]) => void} */
+  function shapeTheLegend({ root }, lines) {
+    root.querySelectorAll(".u-series:not(:first-child)").forEach((entry, at) => entry.classList.add(lines[at].shape ?? "line"));
+  }
+
+  /** The size is a whole number: uPlot scales only the digits before "px" by the screen's pixel ratio. */
+  const axisFont = () => `12px ${style("font")}`;
+  const ruler = new OffscreenCanvas(1, 1).getContext("2d");
+
+  /**
+   * Room for the widest label of a vertical axis. There is a least, so that charts line up.
+   * @type {(plot: uPlot, labels: ?string[]) => number}
+   */
+  function roomForLabels(_, labels) {
+    if (ruler) ruler.font = axisFont();
+    return Math.max(58, ...(labels ?? []).map((label) => Math.ceil(ruler?.measureText(label).width ?? 0) + 8));
+  }
+
   /** @type {(spec: Axis) => uPlot.Axis} */
   function axis({ format, label, steps }) {
-    const font = `11.5px ${style("font")}`;
+    const font = axisFont();
     return {
       font,
       stroke: () => style("muted"),
@@ -153,30 +195,37 @@ const Page = (() => {
       {
         width: parent.clientWidth,
         height,
-        padding: [8, 22, 0, 0],
+        padding: [8, 38, 0, 0],
         cursor: { y: false },
         scales: { x: { time: !formatX, ...scale(x) }, y: { ...(!y.log && { range: fromZero }), ...scale(y) } },
         axes: [
           { size: 26, space: 80, ...(!formatX && { values: clockTicks }), ...axis(x) },
-          { size: 58, ...axis({ format: format.compact, ...y }) },
+          { size: roomForLabels, ...axis({ format: format.compact, ...y }) },
         ],
         series: [across, ...lines.map((line) => series(line, y))],
+        hooks: { drawClear: [(plot) => dash(plot, lines)], ready: [(plot) => shapeTheLegend(plot, lines)] },
         ...options,
       },
       data,
       parent,
     );
-    new ResizeObserver(() => {
+    const resizes = new ResizeObserver(() => {
       if (parent.clientWidth > 0) plot.setSize({ width: parent.clientWidth, height });
-    }).observe(parent);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+    });
+    resizes.observe(parent);
+    const scheme = matchMedia("(prefers-color-scheme: dark)");
+    scheme.onchange = () => {
       plot.redraw();
       parent.querySelectorAll(".u-series:not(:first-child) .u-marker").forEach((marker, at) => {
         if (marker instanceof HTMLElement) marker.style.borderColor = style(lines[at].colour);
       });
+    };
+    (plot.hooks.destroy ??= []).push(() => {
+      resizes.disconnect();
+      scheme.onchange = null;
     });
     return plot;
   }
 
-  return { format, durationSteps, element, byId, table, style, chart };
+  return { format, orDash, durationSteps, element, byId, table, style, chart };
 })();

@@ -1,7 +1,7 @@
 // The job graph: a row for each region, and the edges in lanes beside them, as a history of commits is drawn.
 // Unlike boxes in layers, that fits a long job into a narrow window.
 
-/* global Page */
+/* global Page, Patch */
 /* exported drawGraph */
 "use strict";
 
@@ -60,15 +60,18 @@ const drawGraph = (() => {
 
   /** @type {(parent: HTMLElement, regions: Region[]) => void} */
   return (parent, regions) => {
-    const [rows, lanes] = [regions.map(row), lanesOf(regions)];
+    const lanes = lanesOf(regions);
     const laneCount = Math.max(0, ...lanes) + 1;
     const laneWidth = Math.min(LANE_PX, WIDEST_GUTTER_PX / laneCount);
     const headings = ["region, by pipeline", "replicas", "rows/s", "busy"].map((text) => element("span", text));
     const kinds = [...new Set(regions.map((region) => region.kind))].map((kind) => element(`span.${kind}`, kind));
     parent.style.setProperty("--gutter", `${laneCount * laneWidth + 8}px`);
-    parent.replaceChildren(element("div.region.muted", ...headings), ...rows);
-    if (kinds.length > 1) parent.append(element("p.kinds", ...kinds));
+    const legend = kinds.length > 1 ? [element("p.kinds", ...kinds)] : [];
+    Patch.children(parent, regions.length > 0
+      ? [element("div.region.muted", ...headings), ...regions.map(row), ...legend]
+      : [element("p.muted", "It is shown once the job runs.")]);
 
+    const rows = [...parent.querySelectorAll(".region")].slice(1).filter((row) => row instanceof HTMLElement);
     const places = rows.map((row, at) => ({ x: 5 + lanes[at] * laneWidth, y: row.offsetTop + row.offsetHeight / 2 }));
     const edges = regions.flatMap(({ inputs }, at) =>
       inputs.map((input) => {

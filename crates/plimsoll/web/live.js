@@ -1,35 +1,19 @@
-// The live page: asks for status.json every second, and shows it. The types are those of `ui/snapshot.rs`.
+// The live page: shows each new status.json as soon as there is one. The types are those of `ui/snapshot.rs`.
 
-/* global Page, drawGraph */
+/* global Page, Patch, drawGraph, partitionCards */
 "use strict";
 
 /**
  * @typedef {{rows_in: number, rows_out: number, late: number, rejected: number, bytes_left: ?number}} Counts
  * @typedef {{processes: number, slots: number, used_slots: number, lag_rows: ?number, lag_ms: ?number}} Footprint
- * @typedef {{name: string, state: string, rows: number, behind: number, wait_ms: ?number, watermark_ms: ?number}} Partition
  * @typedef {{count: number, interval_ms: ?number, last: ?{at_ms: number, took_ms: number, bytes: number}}} Checkpoints
- *
- * @typedef {object} Table
- * @property {string} name
- * @property {string} policy
- * @property {?number} late_rate
- * @property {number} rows
- * @property {number} behind
- * @property {number} far_ahead
- * @property {?number} wait_ms
- * @property {?number} watermark_ms
- * @property {?number} lag_ms
- * @property {?string} held_back_by
- * @property {string} why
- * @property {number} partition_count
- * @property {number} idle_count
- * @property {Partition[]} partitions
  *
  * @typedef {object} Point
  * @property {number} at_ms
  * @property {?number} rows_in_per_second
  * @property {?number} rows_out_per_second
- * @property {?number} backlog
+ * @property {?number} bytes_left
+ * @property {?number} lag_rows
  * @property {?number} lag_ms
  * @property {?number} replicas
  * @property {?number} slots
@@ -41,6 +25,9 @@
  * @property {number} now_ms
  * @property {string} name
  * @property {string} state
+ * @property {?{state: string, failure: ?string, summary: string[]}} ending
+ * @property {?number} resumed_from
+ * @property {boolean} could_keep_state
  * @property {string[]} stalls
  * @property {string[]} troubles
  * @property {?number} rows_in_per_second
@@ -49,6 +36,7 @@
  * @property {?Footprint} cluster
  * @property {Region[]} regions
  * @property {Table[]} tables
+ * @property {Lag[]} lags
  * @property {?Checkpoints} checkpoints
  * @property {{at_ms: number, action: string, reason: string}[]} decisions
  * @property {Point[]} history
@@ -61,37 +49,25 @@
  */
 
 (() => {
-  const { byId, element, format } = Page;
-  const POLL_MS = 1000;
+  const { byId, element, format, orDash } = Page;
+  const RETRY_MS = 1000;
   const PATIENCE_MS = 5000;
   const POINTS_SHOWN = 600;
   const CHART_HEIGHT_PX = 132;
+  const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
 
   /** @type {?Status} */
   let shown = null;
   /** @type {Point[]} */
   let points = [];
-  /** @type {{titles: string, plots: uPlot[]}} */
-  let charts = { titles: "", plots: [] };
+  /** @type {{outline: string, plots: uPlot[]}} */
+  let charts = { outline: "", plots: [] };
 
-  /** @type {(value: ?number, wording: (value: number) => string) => string} */
-  const orDash = (value, wording) => (value == null ? "–" : wording(value));
   /** @type {(ms: number) => string} */
   const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
-  /** @type {(ms: number) => string} */
-  const instant = (ms) => new Date(ms).toISOString().replace("T", " ").replace("Z", " UTC");
-  /** @type {(rate: ?number) => string} */
-  const perSecond = (rate) => `${orDash(rate, format.compact)} a second`;
 
-  /**
-   * What has not changed stays in place, so that it can be selected and scrolled.
-   * @type {(id: string, ...children: HTMLElement[]) => void}
-   */
-  function fill(id, ...children) {
-    const parent = byId(id);
-    const same = (/** @type {Node} */ child, /** @type {number} */ at) => child.isEqualNode(parent.childNodes[at]);
-    if (children.length !== parent.childNodes.length || !children.every(same)) parent.replaceChildren(...children);
-  }
+  /** @type {(id: string, ...children: HTMLElement[]) => void} */
+  const fill = (id, ...children) => Patch.children(byId(id), children);
 
   /** @type {(id: string, label: string, value: string, note: string, tone?: string) => HTMLElement} */
   function figure(id, label, value, note, tone = "") {
@@ -111,15 +87,18 @@
   }
 
   /** @param {Status} status */
-  function figures({ counts, cluster, tables, regions, rows_in_per_second, rows_out_per_second }) {
+  function figures({ counts, cluster, tables, lags, regions, ending, rows_in_per_second, rows_out_per_second }) {
     if (counts) {
       const { rows_in, rows_out, late, rejected } = counts;
+      const perSecond = (/** @type {?number} */ rate) => (ending ? "in all" : `${orDash(rate, format.compact)} a second`);
+      const lag = format.count(lags.reduce((sum, { rows }) => sum + rows, 0));
       const share = (/** @type {number} */ rows) => `${format.percent(rows / Math.max(rows_in, 1))} of rows in`;
       return [
         figure("rows-in", "Rows in", format.count(rows_in), perSecond(rows_in_per_second)),
         figure("rows-out", "Rows out", format.count(rows_out), perSecond(rows_out_per_second)),
         figure("late", "Set aside as late", format.count(late), share(late)),
         figure("rejected", "Rejected", format.count(rejected), share(rejected), rejected > 0 ? "warn" : ""),
+        ...(lags.length > 0 ? [figure("backlog", "Lag", lag, "rows wait to be read")] : []),
         ...tables.flatMap(tableFigures),
       ];
     }
@@ -135,7 +114,7 @@
   }
 
   /** @type {(status: Status) => Panel[]} */
-  function panels({ counts, tables }) {
+  function panels({ counts, tables, lags }) {
     const time = { format: format.duration, steps: Page.durationSteps };
     /** @type {Panel} */
     const throughput = {
@@ -146,7 +125,7 @@
     };
     /** @type {Panel} */
     const timeLag = {
-      title: counts ? "Lag" : "Watermark lag",
+      title: "Watermark lag",
       note: "how far the watermark is behind the clock",
       y: { ...time, range: (_, least, most) => [Math.min(0, 1.1 * least), Math.max(1.1 * most, 1)] },
       lines: [{ label: "lag", colour: "violet", shape: "area", of: (point) => point.lag_ms }],
@@ -154,16 +133,23 @@
     /** @type {Panel} */
     const backlog = {
       title: "Lag",
-      note: counts ? "input still to read" : "rows that wait to be read",
-      y: counts ? { format: format.bytes } : {},
-      lines: [{ label: "backlog", colour: "amber", shape: "area", of: (point) => point.backlog }],
+      note: "rows that wait to be read",
+      y: { steps: WHOLE_STEPS },
+      lines: [{ label: "rows", colour: "amber", shape: "area", of: (point) => point.lag_rows }],
+    };
+    /** @type {Panel} */
+    const unread = {
+      title: "Input",
+      note: "still to read",
+      y: { format: format.bytes, steps: WHOLE_STEPS },
+      lines: [{ label: "unread", colour: "amber", shape: "area", of: (point) => point.bytes_left }],
     };
     if (!counts) {
       /** @type {Panel} */
       const size = {
         title: "Size",
         note: "what the job has, and what the cluster offers",
-        y: { steps: [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 5000, 10000] },
+        y: { steps: WHOLE_STEPS },
         lines: [
           { label: "parallelism", colour: "teal", shape: "steps", of: (point) => point.replicas },
           { label: "slots", colour: "muted", shape: "dashed", of: (point) => point.slots },
@@ -172,7 +158,7 @@
       return [throughput, backlog, size, ...(points.some((point) => point.lag_ms != null) ? [timeLag] : [])];
     }
     throughput.lines.push({ label: "out", colour: "teal", of: (point) => point.rows_out_per_second });
-    const lag = counts.bytes_left != null ? [backlog] : tables.length > 0 ? [timeLag] : [];
+    const progress = counts.bytes_left != null ? [unread] : tables.length > 0 ? [timeLag] : [];
     /** @type {(table: Table, at: number) => Panel[]} */
     const ofTable = ({ name, late_rate }, at) => {
       /** @type {Panel["lines"]} */
@@ -192,13 +178,14 @@
         },
       ];
     };
-    return [throughput, ...lag, ...tables.flatMap(ofTable)];
+    return [throughput, ...(lags.length > 0 ? [backlog] : []), ...progress, ...tables.flatMap(ofTable)];
   }
 
-  /** @param {Panel[]} wanted */
-  function showCharts(wanted) {
-    const titles = JSON.stringify(wanted.map(({ title, note }) => [title, note]));
-    if (titles !== charts.titles) {
+  /** @type {(wanted: Panel[], started_ms: number) => void} */
+  function showCharts(wanted, started_ms) {
+    // A plot keeps the lines that it was made with, and must be given data for just those.
+    const outline = JSON.stringify([started_ms, wanted]);
+    if (outline !== charts.outline) {
       charts.plots.forEach((plot) => plot.destroy());
       const frames = wanted.map(() => element("div"));
       const cards = wanted.map(({ title, note }, at) =>
@@ -211,7 +198,7 @@
       const options = { cursor: { y: false, drag: { x: false }, sync: { key: "time" } } };
       const draw = (/** @type {Panel} */ { lines, y }, /** @type {number} */ at) =>
         Page.chart(frames[at], { lines, x, y, height: CHART_HEIGHT_PX, options }, [[], ...lines.map(() => [])]);
-      charts = { titles, plots: wanted.map(draw) };
+      charts = { outline, plots: wanted.map(draw) };
     }
     const times = points.map((point) => point.at_ms / 1000);
     wanted.forEach(({ lines }, at) => {
@@ -219,70 +206,67 @@
     });
   }
 
-  /** @param {Table} table */
-  function watermarkCard({ name, watermark_ms, held_back_by, why, partitions, partition_count, idle_count, far_ahead }) {
-    /** @type {Record<string, string>} */
-    const tones = { active: "good", silent: "warn", unreadable: "bad" };
-    const lead = (/** @type {?number} */ ms) => (ms == null || watermark_ms == null ? null : ms - watermark_ms);
-    const rows = partitions.map((partition) => [
-      partition.name === held_back_by ? element("b", partition.name) : partition.name,
-      element(`span.${tones[partition.state] ?? "muted"}`, partition.state),
-      format.count(partition.rows),
-      format.count(partition.behind),
-      orDash(partition.wait_ms, format.duration),
-      orDash(["idle", "ended"].includes(partition.state) ? null : lead(partition.watermark_ms), format.duration),
-    ]);
-    const holder = held_back_by == null ? [] : ["Held back by ", element("b.holder", held_back_by), ". "];
-    const notes = [
-      partition_count > partitions.length && `${format.count(partition_count)} partitions in all, ${idle_count} idle.`,
-      far_ahead > 0 && `Rows stamped far ahead, which did not move the watermark: ${format.count(far_ahead)}.`,
-    ].filter(Boolean);
-    return element(
-      "section.card",
-      element("h2", `Watermark of ${name}`, element("small", watermark_ms == null ? "none" : instant(watermark_ms))),
-      element("p.why", ...holder, why),
-      Page.table(["partition", "state", ">rows", ">behind", ">wait", ">ahead by"], rows),
-      ...(notes.length > 0 ? [element("p.muted", notes.join(" "))] : []),
-    );
-  }
-
   /** @param {Status} status */
-  function checkpointWords({ checkpoints, counts, now_ms }) {
-    if (!checkpoints) return [counts ? "None are kept. With --state DIR, the job can be resumed." : "Flink tells of none."];
+  function checkpointWords({ checkpoints, cluster, could_keep_state, ending, now_ms }) {
+    if (could_keep_state) return ["None are kept. With --state DIR, the job can be resumed."];
+    if (!checkpoints) return cluster ? ["Flink tells of none."] : [];
     const { count, interval_ms, last } = checkpoints;
-    const words = [element("b", format.count(count)), " so far"];
+    const words = [element("b", format.count(count)), ending && !cluster ? " in all" : " so far"];
     words.push(interval_ms == null ? "." : `, one every ${format.duration(interval_ms)}.`);
     if (last) {
-      const [age, took] = [Math.max(0, now_ms - last.at_ms), last.took_ms].map(format.duration);
-      words.push(` The last, ${age} ago, took ${took} and holds ${format.bytes(last.bytes)}.`);
+      const when = ending ? `at ${clock(last.at_ms)}` : `${format.duration(Math.max(0, now_ms - last.at_ms))} ago`;
+      words.push(` The last, ${when}, took ${format.duration(last.took_ms)} and holds ${format.bytes(last.bytes)}.`);
     }
     return words;
   }
 
   /** @param {Status} status */
+  function badge({ state, stalls, troubles, ending }) {
+    if (ending) return element(`span.badge.${ending.failure == null ? "muted" : "bad"}`, ending.state);
+    if (stalls.length > 0) return element("span.badge.bad", "stalled");
+    if (state !== "running") return element("span.badge.warn", state);
+    return troubles.length > 0 ? element("span.badge.warn", "retrying") : element("span.badge.good", state);
+  }
+
+  /** @param {Status} status */
+  function alerts({ state, stalls, troubles, ending, cluster, now_ms }) {
+    if (!ending) {
+      return [
+        ...stalls.map((stall) => element("p.alert.bad", stall)),
+        ...troubles.map((trouble) => element("p.alert.warn", trouble)),
+      ];
+    }
+    const { failure, summary } = ending;
+    const headline = `${cluster ? "The autoscaler stopped" : failure == null ? "The job ended" : "The job failed"} at ${clock(now_ms)}`;
+    const lines = [...summary, ...(cluster ? [`The job's last known state: ${state}.`] : [])];
+    const parts = [element("b", headline, failure == null ? "." : ": "), failure ?? "", ...lines.map((line) => element("span", line))];
+    return [Object.assign(element(`p.alert.${failure == null ? "muted" : "bad"}`, ...parts), { id: "ending" })];
+  }
+
+  /** @param {Status} status */
   function show(status) {
-    const { name, state, stalls, troubles, decisions } = status;
-    const tone = stalls.length > 0 ? "bad" : troubles.length > 0 || state !== "running" ? "warn" : "good";
-    const since = new Date(status.started_ms).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
-    document.title = `${name} · plimsoll`;
+    const { name, version, started_ms, resumed_from, decisions } = status;
+    const since = new Date(started_ms).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+    const resumed = resumed_from == null ? "" : `, resumed from checkpoint ${resumed_from}`;
+    document.title = `${status.ending ? `${status.ending.state}: ` : ""}${name} · plimsoll`;
     document.body.classList.remove("stale");
     byId("main").hidden = false;
-    byId("name").textContent = name;
-    byId("about").textContent = `plimsoll ${status.version}, since ${since}`;
-    fill("state", element(`span.badge.${tone}`, stalls.length > 0 ? "stalled" : state));
-    fill(
-      "alerts",
-      ...stalls.map((stall) => element("p.alert.bad", stall)),
-      ...troubles.map((trouble) => element("p.alert.warn", trouble)),
-    );
+    byId("links").hidden = status.ending != null;
+    fill("name", element("span", name));
+    fill("about", element("span", `plimsoll ${version}, since ${since}${resumed}`));
+    fill("state", badge(status));
+    fill("alerts", ...alerts(status));
     fill("figures", ...figures(status));
-    showCharts(panels(status));
+    showCharts(panels(status), started_ms);
     drawGraph(byId("graph"), status.regions);
-    fill("watermarks", ...status.tables.map(watermarkCard));
-    fill("checkpoints", element("span", ...checkpointWords(status)));
-    const entries = decisions.map(({ at_ms, action, reason }) =>
-      element(action === "note" ? "li.note" : "li", element("time", clock(at_ms)), element("b", action), reason),
-    );
+    fill("watermarks", ...partitionCards(status.tables, status.lags, status.ending != null));
+    const checkpoints = checkpointWords(status);
+    byId("checkpoints-card").hidden = checkpoints.length === 0;
+    fill("checkpoints", element("span", ...checkpoints));
+    const entries = decisions.map(({ at_ms, action, reason }) => {
+      const parts = [element("time", clock(at_ms)), " ", element("b", action), " ", reason];
+      return Patch.keyed(String(at_ms), element(action === "note" ? "li.note" : "li", ...parts));
+    });
     fill("decisions", ...entries.reverse());
   }
 
@@ -290,29 +274,40 @@
     const since = shown ? ` These figures are from ${clock(shown.now_ms)}.` : "";
     document.body.classList.add("stale");
     fill("state", element("span.badge.muted", "no answer"));
-    fill("alerts", element("p.alert.muted", `plimsoll has ended, or cannot be reached.${since}`));
+    fill("alerts", element("p.alert.muted", `plimsoll cannot be reached, and has not said that it ended.${since}`));
   }
 
-  /** @returns {Promise<?Status>} */
-  async function ask() {
-    const url = `status.json?since=${points.at(-1)?.at_ms ?? 0}`;
+  /**
+   * The server holds the request until it has news, and gives a page that asks in this way its last status.
+   * @param {?Status} last
+   * @returns {Promise<?Status>}
+   */
+  async function ask(last) {
+    const url = `status.json?since=${last?.now_ms ?? 0}${last?.ending ? "" : "&wait"}`;
     try {
-      const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+      const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
       return response.ok ? await response.json() : null;
     } catch {
       return null;
     }
   }
 
-  async function poll() {
-    const status = await ask();
-    setTimeout(poll, POLL_MS);
-    if (!status) return showLoss();
+  /** @type {(status: Status) => string} */
+  const condition = (status) => `${status.started_ms} ${badge(status).textContent}`;
+
+  /** It goes on after the job has ended, since another may be started at the same address. */
+  async function follow() {
+    const status = await ask(shown);
+    if (!status || status.ending) setTimeout(follow, RETRY_MS);
+    if (!status) return shown?.ending || Patch.evenIfSelected(showLoss);
+    const isRoutine = shown && !document.body.classList.contains("stale") && condition(shown) === condition(status);
     const kept = status.started_ms === shown?.started_ms ? points : [];
     [shown, points] = [status, [...kept, ...status.history].slice(-POINTS_SHOWN)];
-    show(status);
+    // With no timer, which a browser holds back in a hidden tab.
+    if (!status.ending) follow();
+    return isRoutine ? show(status) : Patch.evenIfSelected(() => show(status));
   }
 
   addEventListener("resize", () => shown && drawGraph(byId("graph"), shown.regions));
-  poll();
+  follow();
 })();

@@ -66,14 +66,6 @@
   /** @type {(values: number[]) => [number, number]} */
   const extentOf = (values) => [Math.min(...values), Math.max(...values)];
 
-  /** @param {uPlot} plot */
-  function shapeTheLegend({ root, series }) {
-    root.querySelectorAll(".u-series").forEach((entry, at) => {
-      entry.classList.toggle("dot", series[at].points?.width === 0);
-      entry.classList.toggle("dashed", series[at].dash !== undefined);
-    });
-  }
-
   function drawTimeline() {
     const spans = [...timeline.lag_ms, ...timeline.wait_ms, report.best_delay_ms].map((ms) => ms ?? 0);
     const positive = timeline.lag_ms.filter((ms) => ms > 0).sort((a, b) => a - b);
@@ -100,8 +92,7 @@
         y: y.axis,
         height: 290,
         options: {
-          padding: [8, 34, 0, 0],
-          plugins: [{ opts, hooks: { ready: shapeTheLegend } }],
+          plugins: [{ opts, hooks: {} }],
           tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1e3), "Etc/UTC"),
         },
       },
@@ -145,7 +136,7 @@
       }));
       const taken = points.map(({ left, top }) => [left - gap / 2, top - gap / 2, left + gap / 2, top + gap / 2]);
       ctx.save();
-      ctx.font = `600 ${11.5 * uPlot.pxRatio}px ${Page.style("font")}`;
+      ctx.font = `600 ${12 * uPlot.pxRatio}px ${Page.style("font")}`;
       Object.assign(ctx, { textAlign: "left", textBaseline: "top", strokeStyle: Page.style("card"), lineJoin: "round" });
       ctx.lineWidth = 4 * uPlot.pxRatio;
       ctx.setLineDash([]);
@@ -180,7 +171,7 @@
         y: y.axis,
         height: 320,
         options: {
-          plugins: [{ opts, hooks: { draw: nameThePoints, ready: shapeTheLegend } }],
+          plugins: [{ opts, hooks: { draw: nameThePoints } }],
           cursor: { y: false, drag: { x: false } },
         },
       },

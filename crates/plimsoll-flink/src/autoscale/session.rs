@@ -116,6 +116,9 @@ impl Session {
     }
 
     fn end(mut self, sight: &Sight) -> Result<()> {
+        if let Some(show) = &mut self.show {
+            show(Ok(Glimpse::take(&self.job, sight.reading.state.clone(), Observation::default())));
+        }
         self.save()?;
         let census = Census::new(&sight.task_managers, self.hands.fleet.as_ref());
         let is_unused =

@@ -27,7 +27,10 @@ fn pressure(job: &Job) -> String {
 }
 
 fn outlook(job: &Job, plan: &[u32], loads: &[f64]) -> String {
-    format!("{}, to be {:.0}% busy at most", changes(job, plan), 100.0 * job.busiest(plan, loads).1)
+    match (changes(job, plan), job.busiest(plan, loads).1) {
+        (changes, busy @ ..=1.0) => format!("{changes}, to be {:.0}% busy at most", 100.0 * busy),
+        (changes, busy) => format!("{changes}, which carries only {:.0}% of the load", 100.0 / busy),
+    }
 }
 
 pub(super) fn scale_out(job: &Job, plan: &[u32]) -> String {

@@ -36,6 +36,44 @@ fn a_sort_serves_the_counts_of_its_summary() {
 }
 
 #[test]
+fn a_page_that_is_on_its_way_back_is_still_given_the_last_status() {
+    let sandbox = Sandbox::new();
+    let mut running = sandbox.start("sort --time t --time-unit ms --delay 1s --ui 0");
+    running.send("t\n1000\n");
+    let served = running.served();
+    let ask = |since: &Value| {
+        serde_json::from_str(&served.get(&format!("status.json?since={since}&wait")).1).unwrap()
+    };
+    let first: Value = ask(&json!(0));
+    let second = ask(&first["now_ms"]);
+    assert!(second["now_ms"].as_i64() > first["now_ms"].as_i64() && second["ending"].is_null(), "{second}");
+
+    running.send("2000\n");
+    running.child.stdin = None;
+    let mut last = second;
+    while last["ending"].is_null() {
+        last = ask(&last["now_ms"]);
+    }
+    assert_eq!([&last["counts"]["rows_in"], &last["counts"]["rows_out"]], [2, 2]);
+    assert_eq!(last["ending"]["state"], "finished");
+    running.wait().ok();
+}
+
+#[test]
+fn the_status_and_the_metrics_stay_small_with_thousands_of_files() {
+    let sandbox = Sandbox::new();
+    (0..2000).for_each(|file| _ = sandbox.write(&format!("in/{file:04}.csv"), format!("{file}000\n")));
+    let mut running = sandbox.write("job.sql", following_events("100 ms")).start("run job.sql --ui 0");
+    let served = running.served();
+    let status = served.status_once(|status| status["counts"]["rows_in"] == 2000);
+    assert_eq!(status["tables"][0]["partition_count"], 2000);
+    for path in [&format!("status.json?since={}", status["now_ms"]), "metrics"] {
+        let bytes = served.get(path).1.len();
+        assert!(bytes < 10_000, "{path} has {bytes} bytes");
+    }
+}
+
+#[test]
 fn a_silent_partition_is_named_and_fails_the_health_only_while_rows_wait_behind_it() {
     let sandbox = Sandbox::new();
     sandbox
@@ -45,7 +83,7 @@ fn a_silent_partition_is_named_and_fails_the_health_only_while_rows_wait_behind_
     let mut running = sandbox.start("run job.sql --ui 0 --stall-limit 1s");
     let served = running.served();
     let silent = served.status_once(|status| {
-        status["tables"][0]["partitions"][1]["state"] == "silent" && status["history"][3].is_object()
+        status["tables"][0]["states"]["silent"] == 2 && status["history"][3].is_object()
     });
     assert_eq!(silent["stalls"], json!([]));
 

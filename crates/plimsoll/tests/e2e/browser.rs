@@ -8,8 +8,14 @@ use serde_json::{Value, json};
 
 use crate::harness::{Served, repository, wait_until};
 
-const WIDE: u32 = 1280;
-const NARROW: u32 = 390;
+/// A name, a width and a device pixel ratio. Pages are opened in the last.
+const SCREENS: [(&str, u32, f64); 5] = [
+    ("wide", 1280, 1.0),
+    ("laptop", 1024, 1.25),
+    ("tablet", 800, 2.0),
+    ("phone", 390, 3.0),
+    ("sharp", 1280, 3.0),
+];
 
 /// It is closed when dropped.
 pub struct Browser {
@@ -38,7 +44,8 @@ fn start_driver() -> (Child, String) {
 }
 
 impl Browser {
-    /// Loads an `http://127.0.0.1` or `file://` address in a wide, light window. No other host can be reached.
+    /// Loads an `http://127.0.0.1` or `file://` address in a wide, light window, at a pixel ratio of 3.
+    /// No other host can be reached.
     pub fn open(url: &str) -> Self {
         let (driver, port) = start_driver();
         let agent = Served::client();
@@ -55,7 +62,12 @@ impl Browser {
             json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "WARNING"}});
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
-        browser.set_window(WIDE, "light");
+        let [.., (_, width, pixel_ratio)] = SCREENS;
+        browser.set_window(width, pixel_ratio, "light");
+        browser.devtools(
+            "Page.addScriptToEvaluateOnNewDocument",
+            json!({"source": include_str!("legibility.js")}),
+        );
         browser.post("/url", json!({"url": url}));
         browser
     }
@@ -84,33 +96,53 @@ impl Browser {
         text.unwrap()
     }
 
+    /// Until the first element that matches has this text.
+    #[track_caller]
+    pub fn wait_for(&self, selector: &str, text: &str) {
+        wait_until(&format!("{selector} reads `{text}`"), || self.text(selector) == text);
+    }
+
+    /// Selects the text of the first element that matches, as a reader would to copy it.
+    pub fn select(&self, selector: &str) {
+        self.eval(&format!("getSelection().selectAllChildren(document.querySelector({}))", json!(selector)));
+    }
+
     /// Errors of scripts, failed requests and breaches of the page's security policy, since the last call.
     pub fn complaints(&self) -> Vec<String> {
         let entries = self.post("/se/log", json!({"type": "browser"}));
         entries.as_array().unwrap().iter().map(|entry| entry["message"].to_string()).collect()
     }
 
-    /// Saves the whole page, wide and narrow, light and dark, as `target/screenshots/NAME-wide-light.png` and
-    /// so on. Fails if the page is wider than its window.
-    pub fn screenshots(&self, name: &str) {
+    /// Fails if, on any screen, light or dark, the page is wider than its window or has text that is hard to
+    /// read. Saves the whole of it as `target/screenshots/NAME-wide-light.png` and so on.
+    #[track_caller]
+    pub fn inspect(&self, name: &str) {
         let folder = repository().join("target/screenshots");
         std::fs::create_dir_all(&folder).unwrap();
-        for (size, width) in [("narrow", NARROW), ("wide", WIDE)] {
+        assert_eq!(self.eval("illegible()"), json!([]), "{name}, as it was");
+        for (screen, width, pixel_ratio) in SCREENS {
             for scheme in ["dark", "light"] {
-                self.set_window(width, scheme);
-                let height = self.eval("document.body.offsetHeight");
-                let clip = json!({"x": 0, "y": 0, "width": width, "height": height, "scale": 1});
-                let picture = self
-                    .devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true, "clip": clip}));
-                let png = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
-                std::fs::write(folder.join(format!("{name}-{size}-{scheme}.png")), png).unwrap();
-                assert_eq!(self.eval("document.documentElement.scrollWidth"), width, "{name} overflows");
+                let view = format!("{name}-{screen}-{scheme}");
+                self.set_window(width, pixel_ratio, scheme);
+                assert_eq!(self.eval("illegible()"), json!([]), "{view}");
+                assert_eq!(self.eval("document.documentElement.scrollWidth"), width, "{view} overflows");
+                if ["wide", "phone"].contains(&screen) {
+                    std::fs::write(folder.join(view + ".png"), self.picture(width)).unwrap();
+                }
             }
         }
     }
 
-    fn set_window(&self, width: u32, scheme: &str) {
-        let size = json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
+    fn picture(&self, width: u32) -> Vec<u8> {
+        let height = self.eval("document.body.offsetHeight");
+        let clip = json!({"x": 0, "y": 0, "width": width, "height": height, "scale": 1});
+        let picture =
+            self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true, "clip": clip}));
+        BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()
+    }
+
+    fn set_window(&self, width: u32, pixel_ratio: f64, scheme: &str) {
+        let size = json!({"width": width, "height": 900, "deviceScaleFactor": pixel_ratio, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", size);
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.devtools("Emulation.setEmulatedMedia", features);
@@ -151,7 +183,21 @@ fn a_chart_is_drawn_with_its_label_as_text_and_a_faulty_script_is_noticed() {
     let browser =
         Browser::open(&format!("file://{}", sandbox.write("a.html", page).path("a.html").display()));
     assert_eq!(browser.text(".u-series:last-child .u-label"), "<b>a</b>");
-    browser.screenshots("chart");
+    browser.inspect("chart");
     let complaints = browser.complaints();
     assert!(matches!(&complaints[..], [only] if only.contains("the page has no #absent")), "{complaints:?}");
+}
+
+#[test]
+fn text_that_is_hard_to_read_is_noticed() {
+    let sandbox = crate::harness::Sandbox::new();
+    let page = "<!doctype html><p style='color: #777'>faint</p><p style='color: #767676'>just enough</p>\
+        <canvas width=300 height=90 style='width: 100px'></canvas><script>\
+        const pen = document.querySelector('canvas').getContext('2d');\
+        pen.font = '12px serif'; pen.fillText('small', 0, 40);\
+        pen.font = '36px serif'; pen.fillText('whole', 0, 40); pen.fillText('long', 280, 40);</script>";
+    let browser =
+        Browser::open(&format!("file://{}", sandbox.write("a.html", page).path("a.html").display()));
+    let faults = ["\"faint\" has a contrast of 4.48", "\"small\" is 4.0 px high", "\"long\" is cut off"];
+    assert_eq!(browser.eval("illegible()"), json!(faults));
 }

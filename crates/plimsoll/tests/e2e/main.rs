@@ -8,7 +8,10 @@ mod flink;
 #[path = "../cli/harness.rs"]
 mod harness;
 mod kafka;
+mod kept;
 mod kills;
+mod live_endings;
+mod live_kafka;
 mod live_page;
 #[allow(dead_code)]
 #[path = "../cli/autoscale/mock.rs"]

@@ -78,7 +78,7 @@ fn the_page_shows_the_figures_that_the_command_prints() {
     {
         assert!(pixels(&browser, chart, colour) > 50, "{chart} has no {colour}");
     }
-    browser.screenshots("tune");
+    browser.inspect("tune");
     assert_eq!(browser.eval("performance.getEntriesByType('resource').length"), 0);
     assert_eq!(browser.complaints(), [""; 0]);
 }

@@ -33,5 +33,5 @@ pub fn run(args: RunArgs) -> Result<(), Failure> {
     session::apply(&args.common, &args.job.file_stem().unwrap_or_default().to_string_lossy(), &mut options);
     (options.state_folder, options.exact) = (args.state, args.exact);
     let name = args.job.file_name().unwrap_or_default().to_string_lossy();
-    session::run(&name, graph, &options, &args.common, true)
+    session::run(Some(&name), graph, &options, &args.common, true)
 }

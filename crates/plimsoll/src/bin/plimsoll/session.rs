@@ -46,9 +46,9 @@ pub fn stop_on_signal(stop: impl Fn() + Send + 'static) -> plimsoll_engine::Resu
     std::thread::Builder::new().spawn(watch).map(drop).doing("handle", "signals")
 }
 
-/// `name` is what the live page calls the job.
+/// `job_file` is the name of the SQL file. A sort has none.
 pub fn run(
-    name: &str,
+    job_file: Option<&str>,
     graph: Graph,
     options: &Options,
     common: &CommonArgs,
@@ -61,7 +61,9 @@ pub fn run(
     let (control, started) = (Control::default(), Instant::now());
     let signalled = control.clone();
     stop_on_signal(move || signalled.stop())?;
-    let server = common.ui.serve(|stall_limit| ui::Job::new(name, control.clone(), stall_limit))?;
+    let (name, could_keep_state) =
+        (job_file.unwrap_or("sort"), job_file.is_some() && options.state_folder.is_none());
+    let server = common.ui.serve(|limit| ui::Job::new(name, could_keep_state, control.clone(), limit))?;
     let outcome = std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
         if shows_progress && console::wants_progress() {
@@ -74,11 +76,15 @@ pub fn run(
         }
         plimsoll_engine::run(graph, options, &control)
     });
-    drop(server);
     console::clear_progress();
 
     let (status, elapsed) = (control.status(), started.elapsed());
-    summary::lines(&status, &outcome, elapsed).iter().for_each(|line| console::say(line));
+    let lines = summary::lines(&status, &outcome, elapsed);
+    lines.iter().for_each(|line| console::say(line));
     let written = summary::write(common.summary.as_deref(), &summary::json(&status, &outcome, elapsed));
-    Ok(outcome.map(drop).and(written)?)
+    let outcome = outcome.and_then(|outcome| written.map(|()| outcome));
+    if let Some(server) = server {
+        server.end(ui::Ending::of_job(&outcome, lines));
+    }
+    Ok(outcome.map(drop)?)
 }

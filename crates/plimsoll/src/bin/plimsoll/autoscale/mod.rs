@@ -34,8 +34,16 @@ pub fn autoscale(args: AutoscaleArgs) -> Result<(), Failure> {
     };
     let (stop, stopped) = mpsc::channel();
     session::stop_on_signal(move || _ = stop.send(()))?;
-    let _server = args.ui.serve(|stall_limit| ui::Cluster::new(job, &mut options, stall_limit))?;
-    let session = Session::open(&rest, job, options, stopped)?;
+    let server = args.ui.serve(|stall_limit| ui::Cluster::new(job, &mut options, stall_limit))?;
+    let outcome = Session::open(&rest, job, options, stopped).and_then(|session| steer(session, &args));
+    if let Some(server) = server {
+        server.end(ui::Ending::of_autoscaler(outcome.as_ref().err().map(ToString::to_string)));
+    }
+    Ok(outcome?)
+}
+
+fn steer(session: Session, args: &AutoscaleArgs) -> Result<(), plimsoll_flink::Error> {
+    let as_json = args.json;
     match (&args.benchmark_shapes, &args.ramp) {
         (Some(shapes), _) => show_shapes(&session.benchmark_shapes(shapes)?, as_json),
         (_, Some(rates)) => {

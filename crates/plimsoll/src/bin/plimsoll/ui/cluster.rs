@@ -108,7 +108,11 @@ impl Subject for Cluster {
             match news {
                 News::Decided(decision) => decisions.push(decision),
                 News::Seen(Err(trouble)) => self.trouble = Some(trouble),
-                News::Seen(Ok(glimpse)) => {
+                News::Seen(Ok(mut glimpse)) => {
+                    // The glimpse of a job that has ended has no figures of the cluster.
+                    if ["FINISHED", "CANCELED", "FAILED"].contains(&glimpse.state.as_str()) {
+                        glimpse.observation.processes.clone_from(&self.glimpse.observation.processes);
+                    }
                     if !glimpse.observation.vertices.is_empty() {
                         self.vertices.clone_from(&glimpse.observation.vertices);
                     }
@@ -118,12 +122,13 @@ impl Subject for Cluster {
         }
         let stalls = self.stalls(elapsed);
         let Glimpse { name, state, observation, checkpoints, watermark_ms } = &self.glimpse;
+        let watermark_ms = watermark_ms.filter(|_| self.trouble.is_none());
         let cluster = Footprint {
             processes: observation.processes.len(),
             slots: observation.processes.iter().map(|process| process.slots).sum(),
             used_slots: observation.processes.iter().map(|process| process.used_slots).sum(),
             lag_rows: self.sum_of_sources(|source| source.lag_rows),
-            lag_ms: self.seen_at_ms.zip(*watermark_ms).map(|(seen_at_ms, ms)| seen_at_ms - ms),
+            lag_ms: self.seen_at_ms.zip(watermark_ms).map(|(seen_at_ms, ms)| seen_at_ms - ms),
         };
         let checkpoints = checkpoints.as_ref().map(|checkpoints| Checkpoints {
             count: checkpoints.completed,

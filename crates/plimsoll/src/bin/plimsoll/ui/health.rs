@@ -1,4 +1,4 @@
-//! The rule of `/healthz`: something that should move has stood still while input flowed. It reads no clock.
+//! The basic rule of `/healthz`: something that should move has stood still while input flowed. It reads no clock.
 
 use std::time::Duration;
 

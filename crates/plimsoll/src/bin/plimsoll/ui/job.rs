@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::{Control, Inflow, RegionStatus, Status, TableStatus, TuningStatus};
+use plimsoll_engine::{Control, Inflow, RegionStatus, Status, TuningStatus};
 
-use super::health::{self, NO_CHECKPOINT, Stall};
+use super::lag::Lag;
 use super::snapshot::{
     Checkpoints, Counts, Decision, LastCheckpoint, Region, Snapshot, known, ms_since_1970, now_ms,
 };
+use super::vitals::Vitals;
 use super::{Subject, watermark};
 
 /// Rates are taken over this many looks, since rows come and go in bursts.
@@ -16,12 +17,11 @@ const RATE_LOOKS: usize = 3;
 
 pub struct Job {
     name: String,
+    could_keep_state: bool,
     control: Control,
-    stall_limit: Duration,
     /// Oldest first, and all of the present pass over the input.
     looks: VecDeque<(Instant, Status)>,
-    checkpoints: Stall,
-    watermarks: Vec<Stall>,
+    vitals: Vitals,
 }
 
 impl Subject for Job {
@@ -33,8 +33,13 @@ impl Subject for Job {
         let has_started = status.tuning.started_at.is_some();
         let earliest = self.looks.front().filter(|_| has_started);
         let rate = |count: fn(&Status) -> u64| {
-            let (then, before) = earliest?;
-            known(count(&status).saturating_sub(count(before)) as f64 / (now - *then).as_secs_f64())
+            let (time, before) = match earliest {
+                Some((then, before)) => (now - *then, count(before)),
+                // The counts of a resumed job do not start at zero.
+                None if status.resumed_from.is_some() => return None,
+                None => (status.tuning.started_at?.elapsed().ok()?, 0),
+            };
+            known(count(&status).saturating_sub(before) as f64 / time.as_secs_f64())
         };
         let state = match has_started {
             _ if self.control.is_leaving() => "stopping",
@@ -42,10 +47,14 @@ impl Subject for Job {
             true => "running",
             false => "starting",
         };
+        let stalls =
+            self.looks.back().map(|(_, before)| self.vitals.stalls(before, &status, &inflows, elapsed));
         let tables = status.tables.iter().zip(&inflows);
         let snapshot = Snapshot {
             name: self.name.clone(),
             state: state.into(),
+            resumed_from: status.resumed_from,
+            could_keep_state: self.could_keep_state,
             troubles: status.troubles.iter().map(|(subject, why)| format!("{subject}: {why}")).collect(),
             rows_in_per_second: rate(|status| status.rows_in),
             rows_out_per_second: rate(|status| status.rows_out),
@@ -53,8 +62,9 @@ impl Subject for Job {
             cluster: None,
             regions: regions(&status, earliest.map(|(_, before)| &before.tuning)),
             tables: tables.filter_map(|(table, inflows)| watermark::describe(table, inflows)).collect(),
+            lags: status.tables.iter().filter_map(Lag::of).collect(),
             checkpoints: checkpoints(&status),
-            stalls: self.stalls(&status, &inflows, elapsed),
+            stalls: stalls.unwrap_or_default(),
         };
         let decisions = decisions(&status, self.looks.back().map(|(_, before)| &before.tuning));
         self.looks.drain(..self.looks.len().saturating_sub(RATE_LOOKS - 1));
@@ -64,40 +74,15 @@ impl Subject for Job {
 }
 
 impl Job {
-    pub fn new(name: &str, control: Control, stall_limit: Duration) -> Self {
-        let (looks, checkpoints, watermarks) = Default::default();
-        Self { name: name.into(), control, stall_limit, looks, checkpoints, watermarks }
-    }
-
-    fn stalls(&mut self, status: &Status, inflows: &[&[Inflow]], elapsed: Duration) -> Vec<String> {
-        let Some((_, before)) = self.looks.back() else { return Vec::new() };
-        let (job_has_read, mut any_flows) = (status.rows_in > before.rows_in, false);
-        let mut stalls = Vec::new();
-        self.watermarks.resize_with(status.tables.len(), Stall::default);
-        for (index, (table, stall)) in status.tables.iter().zip(&mut self.watermarks).enumerate() {
-            let has_read = before.tables.get(index).is_some_and(|before| table.rows > before.rows);
-            let flows = has_read || is_kept_waiting(table, inflows[index], job_has_read);
-            any_flows |= flows;
-            let (mark, what) = match table.policy {
-                Some(_) => (table.watermark_ms, "the watermark has not moved"),
-                None => (Some(table.rows as i64), "no row has been taken"),
-            };
-            let stalled = stall.observe(mark, flows, elapsed, self.stall_limit);
-            stalls.extend(stalled.map(|time| format!("{}: {}", table.name, health::wording(what, time))));
+    pub fn new(name: &str, could_keep_state: bool, control: Control, stall_limit: Duration) -> Self {
+        Self {
+            name: name.into(),
+            could_keep_state,
+            control,
+            looks: VecDeque::new(),
+            vitals: Vitals::new(stall_limit),
         }
-        if let Some(interval) = status.checkpoint_interval {
-            let (mark, limit) = (Some(status.checkpoints as i64), interval + self.stall_limit);
-            let stalled = self.checkpoints.observe(mark, any_flows || job_has_read, elapsed, limit);
-            stalls.extend(stalled.map(|time| health::wording(NO_CHECKPOINT, time)));
-        }
-        stalls
     }
-}
-
-/// Rows have come and are not taken, and that is not just because other tables have their turn.
-fn is_kept_waiting(table: &TableStatus, inflows: &[Inflow], job_has_read: bool) -> bool {
-    let could_be_read = watermark::holder(table, inflows).is_some_and(|(_, inflow)| inflow == Inflow::Ready);
-    inflows.contains(&Inflow::Ready) && !(could_be_read && job_has_read)
 }
 
 fn counts(status: &Status) -> Counts {
@@ -156,10 +141,7 @@ fn decisions(status: &Status, before: Option<&TuningStatus>) -> Vec<Decision> {
     let start = before.is_none().then(|| Decision {
         at_ms: started_ms,
         action: "start".into(),
-        reason: match status.resumed_from {
-            Some(checkpoint) => format!("Resumed from checkpoint {checkpoint}. {}", tuning.first_reason),
-            None => tuning.first_reason.into(),
-        },
+        reason: tuning.first_reason.into(),
     });
     let told_until = before.and_then(|before| Some(before.reconfigurations.last()?.at_seconds));
     let changes = tuning.reconfigurations.iter().filter(|change| Some(change.at_seconds) > told_until);

@@ -1,6 +1,6 @@
 //! A snapshot as Prometheus metrics. A figure that is not known is left out.
 //!
-//! Partitions are not labels, since a followed folder has ever new ones.
+//! A partition is a label only of its lag, which files do not have: a followed folder has ever new ones.
 
 use std::sync::atomic::AtomicU64;
 
@@ -10,6 +10,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::board::Board;
+use super::lag::Lag;
 use super::snapshot::{Checkpoints, Counts, Footprint, Region, Table};
 
 type Labels = Vec<(&'static str, String)>;
@@ -19,13 +20,14 @@ struct Metrics(Registry);
 pub fn of(board: &Board) -> Registry {
     let (mut metrics, snapshot) = (Metrics(Registry::with_prefix("plimsoll")), &board.snapshot);
     metrics.gauge("start_time_seconds", "When this process started", Some(seconds(board.started_ms)));
-    metrics.gauge("healthy", "1 while /healthz passes", Some(snapshot.stalls.is_empty().into()));
+    metrics.gauge("healthy", "1 while /healthz passes", Some(board.faults().is_empty().into()));
     metrics.gauge("troubles", "Services that are being retried", Some(snapshot.troubles.len() as f64));
     snapshot.counts.iter().for_each(|counts| metrics.counts(counts));
     snapshot.cluster.iter().for_each(|cluster| metrics.cluster(cluster));
     snapshot.checkpoints.iter().for_each(|checkpoints| metrics.checkpoints(checkpoints));
     metrics.regions(&snapshot.regions);
     metrics.tables(&snapshot.tables);
+    metrics.lags(&snapshot.lags);
     metrics.0
 }
 
@@ -117,6 +119,17 @@ impl Metrics {
             Some(table.partition_count as f64)
         });
         gauges("table_idle_partitions", "Those that are idle", |table| Some(table.idle_count as f64));
+    }
+
+    fn lags(&mut self, lags: &[Lag]) {
+        let tables: Vec<_> = lags.iter().map(|lag| (vec![("table", lag.table.clone())], &lag.rows)).collect();
+        let partitions = lags.iter().flat_map(|lag| {
+            let labels = |name: &String| vec![("table", lag.table.clone()), ("partition", name.clone())];
+            lag.partitions.iter().map(move |(name, rows)| (labels(name), rows))
+        });
+        let (partitions, figure): (Vec<_>, _) = (partitions.collect(), |rows: &u64| Some(*rows as f64));
+        self.gauges("table_lag_rows", "Rows that wait in Kafka to be read", &tables, figure);
+        self.gauges("partition_lag_rows", "Rows that wait in one Kafka partition", &partitions, figure);
     }
 
     fn counter(&mut self, name: &str, help: &str, count: u64) {

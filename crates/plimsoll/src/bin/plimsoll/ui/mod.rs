@@ -5,38 +5,45 @@
 
 mod board;
 mod cluster;
+mod ending;
+mod followers;
 mod health;
 mod job;
+mod lag;
 mod metrics;
 mod server;
 mod snapshot;
+mod vitals;
 mod watermark;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use parking_lot::Mutex;
 use plimsoll_connectors::parse_duration;
 use plimsoll_engine::{IoContext, Result};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::MissedTickBehavior;
 
 use self::board::Board;
 pub use self::cluster::Cluster;
+pub use self::ending::Ending;
+use self::followers::Followers;
 pub use self::job::Job;
 use self::snapshot::{Decision, Snapshot};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// The last answers are given this long to be sent.
+const CLOSING_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct UiArgs {
     /// Serve a live page, /metrics and /healthz at PORT on loopback, or at HOST:PORT
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     ui: Option<SocketAddr>,
-    /// /healthz fails once checkpoints or a watermark have stood still for this long while input flowed
+    /// /healthz fails once a service has been lost for this long, or checkpoints or a watermark have stood
+    /// still for this long while input flowed
     #[arg(long, value_name = "DURATION", default_value = "2min", value_parser = parse_duration, requires = "ui")]
     stall_limit: Duration,
 }
@@ -47,9 +54,11 @@ pub trait Subject: Send + 'static {
     fn look(&mut self, elapsed: Duration) -> (Snapshot, Vec<Decision>);
 }
 
-/// It serves until it is dropped.
+/// It serves until it is ended or dropped.
 pub struct Server {
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    /// Absent once it is used.
+    end: Option<oneshot::Sender<Ending>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl UiArgs {
@@ -70,13 +79,17 @@ impl Server {
             (listener.local_addr()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let is_local = address.ip().to_canonical().is_loopback();
-        let board = Arc::new(Mutex::new(Board::new(subject.look(Duration::ZERO))));
-        let (routes, (stop, stopped)) = (server::routes(board.clone(), is_local), oneshot::channel());
+        let (post, board) = watch::channel(Board::new(subject.look(Duration::ZERO)));
+        let (followers, (end, ended)) = (Followers::default(), oneshot::channel());
+        let routes = server::routes(board, followers.clone(), is_local);
         let serve = async move {
-            tokio::select! {
-                _ = stopped => {}
-                () = watch(subject, &board) => {}
-                _ = axum::serve(listener, routes).into_future() => {}
+            let (close, closed) = oneshot::channel::<()>();
+            let server = axum::serve(listener, routes).with_graceful_shutdown(async { _ = closed.await });
+            let server = tokio::spawn(server.into_future());
+            if keep_posting(subject, &post, ended).await {
+                followers.all_back().await;
+                drop(close);
+                _ = tokio::time::timeout(CLOSING_LIMIT, server).await;
             }
         };
         let thread = std::thread::Builder::new().name("plimsoll-ui".into());
@@ -85,28 +98,46 @@ impl Server {
         if !is_local {
             tracing::warn!("the page asks for no password, so whoever can reach {address} can read it");
         }
-        Ok(Self { running: Some((stop, thread)) })
+        Ok(Self { end: Some(end), thread: Some(thread) })
+    }
+
+    /// Gives open pages the last figures and the ending. With none open, it returns at once.
+    pub fn end(mut self, ending: Ending) {
+        _ = self.end.take().map(|end| end.send(ending));
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            _ = (stop.send(()), thread.join());
-        }
+        self.end = None;
+        _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-async fn watch(mut subject: impl Subject, board: &Mutex<Board>) {
+/// Returns whether there was an ending to post.
+async fn keep_posting(
+    mut subject: impl Subject,
+    board: &watch::Sender<Board>,
+    mut ended: oneshot::Receiver<Ending>,
+) -> bool {
     let mut last_look = Instant::now();
     let mut ticks = tokio::time::interval_at((last_look + LOOK_INTERVAL).into(), LOOK_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        ticks.tick().await;
+        let ending = tokio::select! {
+            _ = ticks.tick() => None,
+            ending = &mut ended => match ending {
+                Ok(ending) => Some(ending),
+                Err(_) => return false,
+            },
+        };
         let elapsed = std::mem::replace(&mut last_look, Instant::now()).elapsed();
         // Time in which the whole process was suspended is no stall.
-        let seen = subject.look(elapsed.min(2 * LOOK_INTERVAL));
-        board.lock().post(seen);
+        let (seen, is_last) = (subject.look(elapsed.min(2 * LOOK_INTERVAL)), ending.is_some());
+        board.send_modify(|board| board.post(seen, ending));
+        if is_last {
+            return true;
+        }
     }
 }
 

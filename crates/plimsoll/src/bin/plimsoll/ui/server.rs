@@ -1,7 +1,6 @@
 //! The routes. All are read-only, and everything that the page needs is in the binary.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -13,13 +12,18 @@ use axum::http::{StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
+use tokio::sync::watch;
 
 use super::board::Board;
+use super::followers::Followers;
 use super::metrics;
 
-type Shared = Arc<Mutex<Board>>;
+#[derive(Clone)]
+struct Shared {
+    board: watch::Receiver<Board>,
+    followers: Followers,
+}
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -37,10 +41,14 @@ const FILES: [(&str, &str, &str); 5] = [
     ("/icon.svg", "image/svg+xml", web!("icon.svg")),
     ("/live.css", "text/css; charset=utf-8", web!("vendor/uPlot.min.css", "page.css", "live.css")),
     ("/uplot.js", "text/javascript; charset=utf-8", web!("vendor/uPlot.iife.min.js")),
-    ("/live.js", "text/javascript; charset=utf-8", web!("charts.js", "graph.js", "live.js")),
+    (
+        "/live.js",
+        "text/javascript; charset=utf-8",
+        web!("charts.js", "patch.js", "graph.js", "partitions.js", "live.js"),
+    ),
 ];
 
-pub fn routes(board: Shared, is_local: bool) -> Router {
+pub fn routes(board: watch::Receiver<Board>, followers: Followers, is_local: bool) -> Router {
     let files = FILES.into_iter().fold(Router::new(), |router, (path, kind, content)| {
         router.route(path, get(async move || ([(CONTENT_TYPE, kind)], content)))
     });
@@ -48,7 +56,7 @@ pub fn routes(board: Shared, is_local: bool) -> Router {
         .route("/status.json", get(status))
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
-        .with_state(board)
+        .with_state(Shared { board, followers })
         .layer(from_fn_with_state(is_local, guard))
 }
 
@@ -77,23 +85,39 @@ fn names_loopback(host: &str) -> bool {
     })
 }
 
-async fn status(State(board): State<Shared>, uri: Uri) -> Result<impl IntoResponse, StatusCode> {
-    let since = uri.query().and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("since=")));
+/// With `since=MS`, the history starts after that time. With `wait` too, it is a page that asks, and the
+/// answer is held until it is newer.
+async fn status(
+    State(Shared { mut board, followers }): State<Shared>,
+    uri: Uri,
+) -> Result<impl IntoResponse, StatusCode> {
+    let mut parameters = uri.query().unwrap_or_default().split('&');
+    let since = parameters.clone().find_map(|pair| pair.strip_prefix("since="));
     let since_ms = since.map_or(Ok(0), str::parse).map_err(|_| StatusCode::BAD_REQUEST)?;
-    let json = board.lock().json(since_ms).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    if parameters.any(|parameter| parameter == "wait") {
+        if since_ms > 0 {
+            followers.came_back();
+        }
+        // A time ahead of the board's is that of an earlier process, by a clock that has been set back.
+        _ = board.wait_for(|board| board.now_ms != since_ms || board.ending.is_some()).await;
+        if board.borrow().ending.is_none() {
+            followers.answered();
+        }
+    }
+    let json = board.borrow().json(since_ms).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, "application/json")], json))
 }
 
-async fn metrics(State(board): State<Shared>) -> Result<impl IntoResponse, StatusCode> {
-    let (mut text, registry) = (String::new(), metrics::of(&board.lock()));
+async fn metrics(State(shared): State<Shared>) -> Result<impl IntoResponse, StatusCode> {
+    let (mut text, registry) = (String::new(), metrics::of(&shared.board.borrow()));
     prometheus_text::encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }
 
-async fn health(State(board): State<Shared>) -> (StatusCode, String) {
-    match &board.lock().snapshot.stalls[..] {
+async fn health(State(shared): State<Shared>) -> (StatusCode, String) {
+    match shared.board.borrow().faults() {
         [] => (StatusCode::OK, "ok\n".into()),
-        stalls => (StatusCode::SERVICE_UNAVAILABLE, stalls.join("\n") + "\n"),
+        faults => (StatusCode::SERVICE_UNAVAILABLE, faults.join("\n") + "\n"),
     }
 }
 

@@ -1,15 +1,25 @@
-//! What is shown of a job at one moment, here or on Flink. `web/live.js` has the same types.
+//! What is shown of a job at one moment, here or on Flink. The scripts in `web` have the same types.
 //!
 //! It holds names and numbers, and never a table's options, so no secret can be served.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::Serialize;
+
+use super::lag::Lag;
+
+/// Of a table's partitions, which may be thousands.
+pub const PARTITIONS_SHOWN: usize = 16;
 
 #[derive(Default, Serialize)]
 pub struct Snapshot {
     pub name: String,
     pub state: String,
+    /// The checkpoint that the job went on from.
+    pub resumed_from: Option<u64>,
+    /// Its command takes `--state`, and was not given it.
+    pub could_keep_state: bool,
     /// Why `/healthz` fails.
     pub stalls: Vec<String>,
     /// What is being retried.
@@ -23,6 +33,8 @@ pub struct Snapshot {
     pub regions: Vec<Region>,
     /// Those with a streaming watermark.
     pub tables: Vec<Table>,
+    /// Of the tables whose source knows it.
+    pub lags: Vec<Lag>,
     pub checkpoints: Option<Checkpoints>,
 }
 
@@ -78,7 +90,9 @@ pub struct Table {
     pub why: String,
     pub partition_count: usize,
     pub idle_count: usize,
-    /// The few that come first: the active ones by watermark, and then the idle.
+    /// How many partitions are in each state.
+    pub states: BTreeMap<&'static str, usize>,
+    /// All of them, or some in each state.
     pub partitions: Vec<Partition>,
 }
 
@@ -90,6 +104,7 @@ pub struct Partition {
     pub behind: u64,
     pub wait_ms: Option<i64>,
     pub watermark_ms: Option<i64>,
+    pub lag_rows: Option<u64>,
 }
 
 #[derive(Serialize)]

@@ -1,22 +1,58 @@
 //! Which partition holds a table's watermark back, and why.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use plimsoll_engine::{Inflow, PartitionStatus, TableStatus};
 use plimsoll_time::PolicySpec;
 
-use super::snapshot::{Partition, Table, now_ms};
+use super::snapshot::{PARTITIONS_SHOWN, Partition, Table, now_ms};
 use crate::summary::{late_rate, longest_wait_ms, span_of_time, total};
 
-const PARTITIONS_SHOWN: usize = 8;
 /// A shorter silence is only the gap between two rows.
 const NOTABLE_SILENCE: Duration = Duration::from_secs(2);
 
+/// A job that has ended has no inflows.
 fn with_inflows<'a>(
     table: &'a TableStatus,
     inflows: &'a [Inflow],
 ) -> impl Iterator<Item = (&'a PartitionStatus, Inflow)> {
-    table.partitions.iter().zip(inflows.iter().copied())
+    let unknown = if inflows.is_empty() { Inflow::Ended } else { Inflow::Ready };
+    table.partitions.iter().zip(inflows.iter().copied().chain(std::iter::repeat(unknown)))
+}
+
+fn state(partition: &PartitionStatus, inflow: Inflow) -> &'static str {
+    match inflow {
+        Inflow::Ended => "ended",
+        Inflow::Withheld(time) if time >= NOTABLE_SILENCE => "unreadable",
+        _ if partition.idle => "idle",
+        Inflow::Silent(time) if time >= NOTABLE_SILENCE => "silent",
+        _ => "active",
+    }
+}
+
+/// The holder, and then one of each state in turn, so that no state crowds out another. Of those that count
+/// towards the watermark the furthest behind come first, and of the others the latest.
+fn shown(table: &TableStatus, by_state: BTreeMap<&'static str, Vec<&PartitionStatus>>) -> Vec<Partition> {
+    let mut ranked = Vec::new();
+    for (state, mut partitions) in by_state {
+        partitions.sort_by_key(|partition| partition.watermark_ms);
+        if matches!(state, "idle" | "ended") {
+            partitions.reverse();
+        }
+        ranked.extend(partitions.into_iter().enumerate().map(|(rank, partition)| (rank, state, partition)));
+    }
+    ranked.sort_by_key(|&(rank, _, partition)| (Some(&partition.name) != table.held_back_by.as_ref(), rank));
+    let shown = ranked.into_iter().take(PARTITIONS_SHOWN).map(|(_, state, partition)| Partition {
+        name: partition.name.clone(),
+        state,
+        rows: partition.report.rows,
+        behind: partition.report.behind,
+        wait_ms: partition.report.wait_ms,
+        watermark_ms: partition.watermark_ms,
+        lag_rows: partition.unread_rows,
+    });
+    shown.collect()
 }
 
 pub fn holder<'a>(table: &'a TableStatus, inflows: &'a [Inflow]) -> Option<(&'a PartitionStatus, Inflow)> {
@@ -30,24 +66,10 @@ pub fn describe(table: &TableStatus, inflows: &[Inflow]) -> Option<Table> {
         PolicySpec::Gaussian { .. } => "Gaussian",
         PolicySpec::Adaptive { .. } => "adaptive",
     };
-    let mut partitions: Vec<_> = with_inflows(table, inflows).collect();
-    partitions.sort_by_key(|&(partition, inflow)| {
-        (inflow == Inflow::Ended, partition.idle, partition.watermark_ms, &partition.name)
-    });
-    let shown = partitions.into_iter().take(PARTITIONS_SHOWN).map(|(partition, inflow)| Partition {
-        name: partition.name.clone(),
-        state: match inflow {
-            Inflow::Ended => "ended",
-            _ if partition.idle => "idle",
-            Inflow::Silent(time) if time >= NOTABLE_SILENCE => "silent",
-            Inflow::Withheld(time) if time >= NOTABLE_SILENCE => "unreadable",
-            _ => "active",
-        },
-        rows: partition.report.rows,
-        behind: partition.report.behind,
-        wait_ms: partition.report.wait_ms,
-        watermark_ms: partition.watermark_ms,
-    });
+    let mut by_state = BTreeMap::<_, Vec<_>>::new();
+    for (partition, inflow) in with_inflows(table, inflows) {
+        by_state.entry(state(partition, inflow)).or_default().push(partition);
+    }
     Some(Table {
         name: table.name.clone(),
         policy,
@@ -62,14 +84,15 @@ pub fn describe(table: &TableStatus, inflows: &[Inflow]) -> Option<Table> {
         why: why(table, inflows),
         partition_count: table.partitions.len(),
         idle_count: table.partitions.iter().filter(|partition| partition.idle).count(),
-        partitions: shown.collect(),
+        states: by_state.iter().map(|(&state, partitions)| (state, partitions.len())).collect(),
+        partitions: shown(table, by_state),
     })
 }
 
 fn why(table: &TableStatus, inflows: &[Inflow]) -> String {
     let Some((holder, inflow)) = holder(table, inflows) else {
         return match table.partitions.iter().any(|partition| partition.idle) {
-            true => "Every partition is idle, so the rows that were held have been released.".into(),
+            true => "Every partition is idle, so none holds the watermark back.".into(),
             false => "No partition has anything to read.".into(),
         };
     };
@@ -82,7 +105,7 @@ fn why(table: &TableStatus, inflows: &[Inflow]) -> String {
             None => format!("It has been silent for {}, and no idle timeout is set.", span(time)),
         },
         (Inflow::Withheld(time), _) if time >= NOTABLE_SILENCE => {
-            format!("It could not be read for {}. That is not silence, so it is waited for.", span(time))
+            "It cannot be read at present. That is not silence, so it is waited for.".into()
         }
         (Inflow::Ready | Inflow::Ended, _) => {
             "Its next rows are the oldest, and wait for the job to take them.".into()
