@@ -72,6 +72,7 @@ fn declared(format: &str) -> Option<Reader> {
         primary_key: Vec::new(),
         options: Options([("format".into(), format.into())].into()),
         folder: PathBuf::new(),
+        zone: Default::default(),
     };
     Reader::for_table(&table, &wanted).ok()
 }

@@ -11,6 +11,7 @@ mod messages;
 mod mqtt;
 mod options;
 mod postgresql;
+mod removed;
 mod stdout;
 mod table;
 pub mod text;
@@ -19,5 +20,6 @@ pub use mqtt::share_a_client_id;
 pub use options::{
     OptionError, Options, SECRET_WORDS, did_you_mean, is_secret, parse_duration, parse_share, parse_size,
 };
+pub use removed::UnsentRows;
 pub use stdout::StdoutSink;
 pub use table::{Connector, SinkPlan, TableSpec, Takes, connector, refuse_options_for_reading};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
+use plimsoll_engine::Zone;
 use plimsoll_engine::operators::Sink;
 use plimsoll_engine::source::Source;
 
@@ -26,6 +27,8 @@ pub struct TableSpec {
     pub options: Options,
     /// What relative paths are relative to.
     pub folder: PathBuf,
+    /// The job's, on whose clocks its times without a zone are.
+    pub zone: Zone,
 }
 
 /// The sink is given batches with one binary column from each encoder.
@@ -123,6 +126,7 @@ impl TableSpec {
             primary_key: Vec::new(),
             options: Options(options.iter().map(|&(key, value)| (key.into(), value.into())).collect()),
             folder: PathBuf::new(),
+            zone: Zone::Utc,
         }
     }
 

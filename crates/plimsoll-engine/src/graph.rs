@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use plimsoll_time::PolicySpec;
 
 use crate::operator::{Blueprint, Identity};
-use crate::operators::{Output, Projection};
+use crate::operators::{Output, Projection, RemovedSinks};
 use crate::source::Source;
 
 /// How long a partition may be silent before it stops holding the others back.
@@ -32,9 +32,18 @@ pub struct EventTime {
     pub arrival_column: Option<usize>,
     pub policy: PolicySpec,
     pub idle_timeout: Duration,
-    /// While every partition is idle, the watermark runs on at the speed of the wall clock.
-    pub advance_when_idle: bool,
+    pub in_silence: InSilence,
     pub max_rows_ahead: usize,
+}
+
+/// What the watermark does while every partition is idle.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InSilence {
+    Stays,
+    /// It rises with the wall clock, as far as the newest trusted time.
+    ServesWait,
+    /// It rises with the wall clock for as long as the silence lasts.
+    RunsOn,
 }
 
 impl EventTime {
@@ -42,9 +51,13 @@ impl EventTime {
         Self {
             column,
             arrival_column: None,
+            in_silence: if matches!(policy, PolicySpec::Fixed { .. }) {
+                InSilence::Stays
+            } else {
+                InSilence::ServesWait
+            },
             policy,
             idle_timeout: DEFAULT_IDLE_TIMEOUT,
-            advance_when_idle: false,
             max_rows_ahead: DEFAULT_MAX_ROWS_AHEAD,
         }
     }
@@ -71,6 +84,7 @@ pub struct Graph {
     pub(crate) tables: Vec<Arc<Table>>,
     /// Each operator comes after its inputs.
     pub(crate) nodes: Vec<Node>,
+    pub removed_sinks: Option<Arc<dyn RemovedSinks>>,
 }
 
 impl Graph {

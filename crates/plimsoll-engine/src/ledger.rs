@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
+use parking_lot::Mutex;
 use plimsoll_disk::{SideFile, Written};
 use serde_json::json;
 
@@ -11,6 +12,7 @@ use crate::aside::{Aside, Verdict};
 use crate::error::{Error, Result};
 use crate::flow::Flow;
 use crate::operator::{Blueprint, Context, Kind, Operator};
+use crate::refusals::Refusals;
 use crate::runtime::Control;
 use crate::state::{Part, Pending, Signature};
 
@@ -76,21 +78,28 @@ impl Blueprint for Ledger {
             let journal = self.state_folder.as_ref().map(|folder| folder.join(journal));
             SideFile::resume(path.clone(), self.options.roll_bytes, journal, written)
         };
-        let logger = Logger {
+        let mut logger = Logger {
             late: open(&self.options.late_file, "late-files", late)?,
             rejects: open(&self.options.rejects_file, "reject-files", rejects)?,
             options: self.options.clone(),
             control: context.control.clone(),
+            refusals: context.refusals.clone(),
+            refused: saved.get(1).map(Part::decode).transpose()?.unwrap_or(0),
             waiting: Vec::new(),
         };
         logger.publish();
-        Ok(Box::new(logger))
+        logger.control.update(|status| status.rows_out = status.rows_out.saturating_sub(logger.refused));
+        logger.log_refusals()?;
+        Ok(Box::new(Logging(Arc::new(Mutex::new(logger)))))
     }
 }
 
 struct Logger {
     options: LedgerOptions,
     control: Control,
+    refusals: Refusals,
+    /// How many of the rejects had been counted as written.
+    refused: u64,
     late: SideFile,
     rejects: SideFile,
     /// Rows that something earlier may still overtake.
@@ -104,6 +113,27 @@ impl Logger {
             status.late_files.clone_from(&self.late.written.files);
             status.reject_files.clone_from(&self.rejects.written.files);
         });
+    }
+
+    fn log_all(&mut self, rows: &[Aside]) -> Result<()> {
+        let logged = rows.iter().try_for_each(|row| self.log(row));
+        let flushed = self.late.flush().and(self.rejects.flush());
+        self.publish();
+        logged.and(flushed.map_err(Into::into))
+    }
+
+    fn log_refusals(&mut self) -> Result<()> {
+        let mut rows = self.refusals.take();
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.refused += rows.len() as u64;
+        self.control.update(|status| {
+            status.rows_out = status.rows_out.saturating_sub(rows.len() as u64);
+            // Their share is of all that has been read.
+            rows.iter_mut().for_each(|row| row.position = status.rows_in.saturating_sub(1));
+        });
+        self.log_all(&rows)
     }
 
     fn log(&mut self, row: &Aside) -> Result<()> {
@@ -154,34 +184,40 @@ fn as_line(row: &Aside) -> Vec<u8> {
     format!("{{{}}}\n", fields.join(",")).into_bytes()
 }
 
-impl Operator for Logger {
+/// A checkpoint's commits share the logger.
+struct Logging(Arc<Mutex<Logger>>);
+
+impl Operator for Logging {
     fn process(&mut self, mut flow: Flow) -> Result<Flow> {
-        self.waiting.append(&mut flow.aside);
-        let mut due: Vec<_> = self.waiting.extract_if(.., |row| row.position < flow.until).collect();
+        let mut logger = self.0.lock();
+        logger.waiting.append(&mut flow.aside);
+        let mut due: Vec<_> = logger.waiting.extract_if(.., |row| row.position < flow.until).collect();
         if !due.is_empty() {
             due.sort_unstable();
             // A record is logged once, however many operators or windows turned it away.
             due.dedup_by(|a, b| {
                 a.place.is_some() && (a.position, a.verdict, &a.place) == (b.position, b.verdict, &b.place)
             });
-            let logged = due.iter().try_for_each(|row| self.log(row));
-            let flushed = self.late.flush().and(self.rejects.flush());
-            self.publish();
-            logged?;
-            flushed?;
+            logger.log_all(&due)?;
         }
+        logger.log_refusals()?;
         Ok(flow)
     }
 
     fn prepare(&mut self, pending: &mut Pending) -> Result<()> {
-        for file in self.late.take_unsynced().into_iter().chain(self.rejects.take_unsynced()) {
+        let logger = &mut *self.0.lock();
+        for file in logger.late.take_unsynced().into_iter().chain(logger.rejects.take_unsynced()) {
             pending.syncs.push(Box::new(|| Ok(file.sync()?)));
         }
+        // This runs after the sinks' commits, and no flow follows the last of those.
+        let shared = self.0.clone();
+        pending.commits.push(Box::new(move || shared.lock().log_refusals()));
         Ok(())
     }
 
     fn save(&mut self) -> Result<Vec<Part>> {
-        Ok(vec![Part::encode(0, &(&self.late.written, &self.rejects.written))?])
+        let Logger { late, rejects, refused, .. } = &*self.0.lock();
+        Ok(vec![Part::encode(0, &(&late.written, &rejects.written))?, Part::encode(0, refused)?])
     }
 }
 
@@ -198,6 +234,8 @@ mod tests {
         let mut logger = Logger {
             options: LedgerOptions { max_rejected_share: Some(0.07), ..LedgerOptions::default() },
             control: Control::default(),
+            refusals: Refusals::default(),
+            refused: 0,
             late: open("late"),
             rejects: open("rejects"),
             waiting: Vec::new(),

@@ -14,6 +14,7 @@ pub mod keys;
 mod ledger;
 mod operator;
 pub mod operators;
+mod refusals;
 mod runtime;
 pub mod source;
 mod state;
@@ -23,10 +24,11 @@ mod zone;
 pub use aside::format_time;
 pub use error::{Error, IoContext, Result, panic_message};
 pub use flow::{Change, batch_of};
-pub use graph::{DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_ROWS_AHEAD, EventTime, Graph, Stream, Table};
+pub use graph::{DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_ROWS_AHEAD, EventTime, Graph, InSilence, Stream, Table};
 pub use intake::{EVENT_TIME_RANGE_MS, add_rejects};
 pub use ledger::LedgerOptions;
 pub use operator::{Blueprint, Context};
+pub use refusals::Refusals;
 pub use runtime::{
     Control, Explanation, Inflow, Options, Outcome, PartitionStatus, Stage, Status, TableStatus, explain, run,
 };

@@ -10,6 +10,7 @@ use plimsoll_tuning::Role;
 
 use crate::error::Result;
 use crate::flow::Flow;
+use crate::refusals::Refusals;
 use crate::runtime::Control;
 use crate::state::{Part, Pending, Signature};
 
@@ -34,6 +35,7 @@ pub struct Identity {
 pub struct Context {
     pub identity: Identity,
     pub control: Control,
+    pub refusals: Refusals,
     /// The job keeps checkpoints, so output may wait for them.
     pub durable: bool,
     /// The job runs only to be measured, and must write nothing.
@@ -41,6 +43,8 @@ pub struct Context {
     pub has_several_sinks: bool,
     /// Stays the same across resumes, and differs between runs.
     pub run_id: u64,
+    pub threads: std::num::NonZero<usize>,
+    /// The state folder, if the job is durable.
     pub spill_folder: PathBuf,
     /// A larger answer is best given in parts of about this many rows.
     pub rows_per_flow: usize,

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields};
-use plimsoll_connectors::{SinkPlan, did_you_mean};
+use plimsoll_connectors::{SinkPlan, UnsentRows, did_you_mean};
 use plimsoll_engine::Graph;
 use sqlparser::ast::Ident;
 use sqlparser::tokenizer::Span;
@@ -120,7 +121,8 @@ fn plan_statements<T>(sql: &str, environment: &Environment, plan: Plan, then: Th
     let mut destinations = Destinations { plan: &job.planner.plan, environment, taken: BTreeMap::new() };
     let outputs =
         job.outputs.iter().map(|(table, rows, span)| destinations.add(rows, table.as_deref(), *span));
-    let graph = lower(&job.planner.plan, outputs.collect::<Result<_>>()?, &settings)?;
+    let mut graph = lower(&job.planner.plan, outputs.collect::<Result<_>>()?, &settings)?;
+    graph.removed_sinks = Some(Arc::new(UnsentRows { folder: environment.folder.clone() }));
     let (statements, step_counts, planner) = (&statements, &step_counts, &job.planner);
     let outline = Outline { statements, step_counts, planner, outputs: &written, options: &options };
     then(PlannedJob { graph, settings: settings.clone() }, outline)

@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use plimsoll_connectors::{Connector, OptionError, Options, TableSpec, connector, did_you_mean};
 use plimsoll_engine::source::Nature;
-use plimsoll_engine::{DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_ROWS_AHEAD, EventTime};
+use plimsoll_engine::{DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_ROWS_AHEAD, EventTime, InSilence};
 use plimsoll_time::PolicySpec;
 use sqlparser::ast::{BinaryOperator, Expr, Ident, Spanned};
 use sqlparser::tokenizer::Span;
@@ -81,6 +81,7 @@ impl TableDef {
             columns: fields,
             options: options.values.clone(),
             folder: environment.folder.clone(),
+            zone: settings.zone,
         };
         for (key, value) in environment.table_defaults {
             let prefix =
@@ -217,13 +218,15 @@ impl TableDef {
                 .duration("scan.watermark.idle-timeout")?
                 .or(settings.idle_timeout)
                 .unwrap_or(DEFAULT_IDLE_TIMEOUT);
+            let usual = EventTime::new(column, policy.clone());
+            let runs_on = options.flag("scan.watermark.advance-when-idle")? == Some(true);
             Ok(EventTime {
                 idle_timeout: if idle_timeout.is_zero() { std::time::Duration::MAX } else { idle_timeout },
-                advance_when_idle: options.flag("scan.watermark.advance-when-idle")?.unwrap_or(false),
+                in_silence: if runs_on { InSilence::RunsOn } else { usual.in_silence },
                 max_rows_ahead: options
                     .count("scan.watermark.max-rows-ahead")?
                     .unwrap_or(DEFAULT_MAX_ROWS_AHEAD),
-                ..EventTime::new(column, policy.clone())
+                ..usual
             })
         };
         self.event_time = Some(event_time().map_err(|error| self.options.blame(error))?);

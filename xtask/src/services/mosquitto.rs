@@ -26,8 +26,6 @@ pub fn start(site: &Site, daemon: &Daemon) -> Result<()> {
 user root
 persistence true
 persistence_location {data}/
-max_queued_messages 1000000
-set_tcp_nodelay true
 
 listener {port} 127.0.0.1
 allow_anonymous true

@@ -4,6 +4,7 @@
 //! where to go on, so no transaction has to outlive its client.
 
 use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -56,7 +57,11 @@ impl Saved {
     }
 
     pub fn spool(&self, context: &Context) -> Spool {
-        Spool { folder: context.spill_folder.join(&self.spool_folder) }
+        self.last_batch(&context.spill_folder).0
+    }
+
+    pub fn last_batch(&self, state_folder: &Path) -> (Spool, Batch) {
+        (Spool { folder: state_folder.join(&self.spool_folder) }, self.batch)
     }
 }
 

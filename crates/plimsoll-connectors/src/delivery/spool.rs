@@ -50,6 +50,11 @@ impl Spool {
         note.ok().and_then(|text| text.parse().ok()).unwrap_or(0)
     }
 
+    /// The batch's file, unless the server is known to have all of it.
+    pub fn unsent(&self, batch: &Batch) -> Option<PathBuf> {
+        Some(self.path(batch)).filter(|path| self.noted().max(batch.first) < batch.end && path.exists())
+    }
+
     pub fn note(&self, committed: u64) -> Result<()> {
         Ok(replace(&self.folder.join(NOTE), |file| write!(file, "{committed}"))?)
     }

@@ -19,6 +19,7 @@ pub use self::listing::Location;
 use self::parquet::{ParquetEncoding, ParquetSource};
 pub use self::parquet::{is_parquet, parquet_columns};
 use self::sink::FileSink;
+pub(crate) use self::sink::unpublished_files;
 pub use self::source::FileSource;
 pub use self::unpack::{Charset, is_plain_text, read_text};
 use crate::format::{Encoder, Format, Reader, spelling_of};
@@ -64,11 +65,15 @@ pub fn feeds(written: &TableSpec, read: &TableSpec) -> bool {
 /// The option `path`, as written and as resolved.
 fn path_of(table: &TableSpec) -> Result<(&str, PathBuf), OptionError> {
     let written = table.options.required("path")?;
-    let local = written.strip_prefix("file://").or(written.strip_prefix("file:")).unwrap_or(written);
+    let local = without_scheme(written);
     if local.contains("://") || local.is_empty() {
         return Err(OptionError::new("path", "'path' must be a path on this machine"));
     }
     Ok((written, if local == "-" { local.into() } else { table.folder.join(local) }))
+}
+
+fn without_scheme(written: &str) -> &str {
+    written.strip_prefix("file://").or(written.strip_prefix("file:")).unwrap_or(written)
 }
 
 impl Connector for Filesystem {

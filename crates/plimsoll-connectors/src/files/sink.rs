@@ -54,6 +54,14 @@ fn unpublished(path: &Path) -> PathBuf {
     path.with_file_name(format!(".{}{UNPUBLISHED_SUFFIX}", path.file_name().unwrap_or_default().display()))
 }
 
+/// The hidden files that a checkpoint of the sink with this description has yet to publish.
+pub(crate) fn unpublished_files(description: &str, job_folder: &Path, saved: &[u8]) -> Result<Vec<PathBuf>> {
+    let folder = job_folder.join(super::without_scheme(description));
+    let state: State = postcard::from_bytes(saved)?;
+    let paths = state.complete.iter().chain(state.open.iter().map(|(_, path, _)| path));
+    Ok(paths.map(|path| unpublished(&folder.join(path))).filter(|hidden| hidden.exists()).collect())
+}
+
 /// Every folder from those of `paths` up to `root`, any of which may be new.
 fn sync_folders(root: &Path, paths: &[PathBuf]) -> Result<()> {
     let folders: BTreeSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();

@@ -28,7 +28,11 @@ pub struct Encoder {
     style: Style,
     /// The boolean column that says which rows become NULL.
     unless: Option<usize>,
+    check: Option<Check>,
 }
+
+/// Says why a sink cannot take some of these lines.
+type Check = fn(&[u8]) -> Result<(), String>;
 
 /// The bytes of all the lines in an encoder's column.
 pub(crate) fn lines_of(column: &dyn Array) -> &[u8] {
@@ -42,12 +46,18 @@ impl Encoder {
             columns: columns.into_iter().map(|index| (index, fields[index].name().clone())).collect(),
             style,
             unless: None,
+            check: None,
         }
     }
 
     /// Gives NULL for the rows in which this column is true.
     pub(crate) fn unless(self, column: usize) -> Self {
         Self { unless: Some(column), ..self }
+    }
+
+    /// Rejects the rows whose lines fail the check.
+    pub(crate) fn checked_by(self, check: Check) -> Self {
+        Self { check: Some(check), ..self }
     }
 
     /// As Flink's format of the same name writes rows.
@@ -111,6 +121,7 @@ impl Expression for Encoder {
             write_row(row, &mut bytes);
             offsets.push(i32::try_from(bytes.len()).map_err(|_| "the encoded row is over 2 GB")?);
         }
+        self.check.map_or(Ok(()), |check| check(&bytes))?;
         let nulls = self.unless.map(|column| (!batch.column(column).as_boolean().values()).into());
         Ok(Arc::new(BinaryArray::new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)))
     }
@@ -288,6 +299,23 @@ pub(crate) fn json_renderer(column: &dyn Array, style: TimeStyle) -> Renderer<'_
                     render_element(element as usize, out);
                 }
                 out.push(b']');
+            })
+        }
+        DataType::Map(..) => {
+            let maps = column.as_map();
+            let (render_key, render_value) =
+                (renderer(maps.keys(), style), json_renderer(maps.values(), style));
+            Box::new(move |row, out| {
+                out.push(b'{');
+                for entry in maps.offsets()[row]..maps.offsets()[row + 1] {
+                    out.extend((entry > maps.offsets()[row]).then_some(b','));
+                    let mut key = Vec::new();
+                    render_key(entry as usize, &mut key);
+                    _ = serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&key));
+                    out.push(b':');
+                    render_value(entry as usize, out);
+                }
+                out.push(b'}');
             })
         }
         data_type if !data_type.is_primitive() && *data_type != DataType::Boolean => {

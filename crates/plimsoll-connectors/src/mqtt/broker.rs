@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use plimsoll_engine::keys::hash;
 use rumqttc::tokio_native_tls::native_tls::{Certificate, Identity, TlsConnector};
-use rumqttc::{MqttOptions, TlsConfiguration, Transport};
 
 use super::is_sendable;
 use crate::options::{OptionError, percent_decoded};
 use crate::table::TableSpec;
 
-/// The most that the protocol allows.
-pub(super) const MAX_PACKET_BYTES: usize = 268_435_455;
 /// Well below the default idle time, so that a dead connection is not taken for silence.
 const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(20);
 
@@ -21,12 +18,12 @@ pub(super) struct Broker {
     /// It holds no secret.
     pub url: String,
     pub client_id: Option<String>,
-    keep_alive: Duration,
+    pub keep_alive_s: u16,
     table: String,
-    host: String,
-    port: u16,
-    login: Option<(String, String)>,
-    tls: Option<TlsConnector>,
+    pub host: String,
+    pub port: u16,
+    pub login: Option<(String, String)>,
+    pub tls: Option<TlsConnector>,
 }
 
 /// The address without any `user:password@`, and those two.
@@ -118,12 +115,12 @@ impl Broker {
             return Err(OptionError::new("url", "the login in 'url' is too long, or holds a NUL"));
         }
         let keep_alive = options.duration("keep-alive")?.unwrap_or(DEFAULT_KEEP_ALIVE);
-        if !(1..=u64::from(u16::MAX)).contains(&keep_alive.as_secs()) {
+        let Ok(keep_alive_s @ 1..) = u16::try_from(keep_alive.as_secs()) else {
             return Err(OptionError::new("keep-alive", "'keep-alive' must be from 1s to 18h"));
-        }
+        };
         Ok(Self {
             url: url.clone(),
-            keep_alive: Duration::from_secs(keep_alive.as_secs()),
+            keep_alive_s,
             client_id: text("client-id")?,
             table: table.name.clone(),
             host: host.into(),
@@ -134,19 +131,10 @@ impl Broker {
     }
 
     /// `role` tells apart the clients of one table in one run.
-    pub fn client_options(&self, run_id: u64, role: &str) -> MqttOptions {
+    pub fn id_of_client(&self, run_id: u64, role: &str) -> String {
         // Every broker must accept 23 letters and digits.
         let own = hash(format!("{run_id} {role} {}", self.table).as_bytes()) >> 4;
-        let id = self.client_id.clone().unwrap_or_else(|| format!("plimsoll{own:015x}"));
-        let mut options = MqttOptions::new(id, &self.host, self.port);
-        options.set_keep_alive(self.keep_alive).set_max_packet_size(MAX_PACKET_BYTES, usize::MAX);
-        if let Some((username, password)) = &self.login {
-            options.set_credentials(username, password);
-        }
-        if let Some(tls) = &self.tls {
-            options.set_transport(Transport::Tls(TlsConfiguration::NativeConnector(tls.clone())));
-        }
-        options
+        self.client_id.clone().unwrap_or_else(|| format!("plimsoll{own:015x}"))
     }
 }
 
@@ -159,6 +147,6 @@ mod tests {
     fn the_client_id_of_a_run_stays_the_same() {
         let broker =
             Broker::for_table(&TableSpec::with_options(&[("url", "mqtt://broker.invalid")])).unwrap();
-        assert_eq!(broker.client_options(7, "source").client_id(), "plimsoll1a28c89ec36d02d");
+        assert_eq!(broker.id_of_client(7, "source"), "plimsoll1a28c89ec36d02d");
     }
 }

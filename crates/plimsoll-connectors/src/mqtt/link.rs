@@ -1,7 +1,7 @@
 //! A thread that keeps a connection to a broker: it connects, pings, and retries with back-off.
 //!
-//! rumqttc connects and frames the packets. Its event loop is not used beyond that, since it cannot ping
-//! without reading, and forgets unacknowledged messages when the broker has lost the session.
+//! rumqttc's event loop is not used, since it cannot ping without reading, and forgets unacknowledged
+//! messages when the broker has lost the session.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -9,13 +9,16 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use plimsoll_engine::{Control, Error, IoContext, Result};
-use rumqttc::{ConnectReturnCode, ConnectionError, Event, EventLoop, MqttOptions, Packet, StateError};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::broker::Broker;
+use super::connection::{Break, Connection, Terms};
+use super::packets::{Incoming, Outgoing, Version, meaning};
+
 /// An address that has never worked is given up after this long.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
-const CONNECT_TIMEOUT_S: u64 = 8;
+const CONNECT_LIMIT: Duration = Duration::from_secs(8);
 const BACK_OFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 const FAREWELL: Duration = Duration::from_secs(2);
 /// How often a wait looks whether the job is leaving.
@@ -23,12 +26,16 @@ pub(super) const GLANCE: Duration = Duration::from_millis(100);
 
 /// What a source or a sink says and hears on the connection.
 pub(super) trait Role: Send + 'static {
-    fn connected(&mut self, has_session: bool);
+    fn connected(&mut self, terms: &Terms) -> Result<(), Break>;
 
-    /// An error is a refusal, which no retry can mend.
-    fn hear(&mut self, packet: Packet) -> Result<(), String>;
+    fn hear(&mut self, packet: Incoming) -> Result<(), Break>;
 
-    fn say(&mut self) -> Vec<Packet>;
+    fn say(&mut self) -> Vec<Outgoing>;
+
+    /// The broker has closed a connection that it had accepted.
+    fn closed(&mut self) -> Result<(), Break> {
+        Ok(())
+    }
 
     /// The broker has granted all that was asked of it on this connection.
     fn is_ready(&self) -> bool {
@@ -69,8 +76,10 @@ pub(super) struct Shared<R> {
 }
 
 pub(super) struct Plan {
-    pub url: String,
-    pub options: MqttOptions,
+    pub broker: Broker,
+    pub client_id: String,
+    /// The broker is to keep the session while the client is away.
+    pub keeps_session: bool,
     pub control: Control,
     /// An earlier process of this run has reached the broker, so the address is not wrong.
     pub is_known: bool,
@@ -84,33 +93,16 @@ pub(super) struct Link<R> {
     thread: Option<JoinHandle<()>>,
 }
 
-enum Break {
-    Lost(String),
-    Refused(String),
-}
-
-impl From<StateError> for Break {
-    fn from(cause: StateError) -> Self {
-        Self::Lost(match cause {
-            StateError::ConnectionAborted => "the broker closed the connection".into(),
-            StateError::Deserialization(rumqttc::Error::Io(cause)) | StateError::Io(cause) => {
-                cause.to_string()
-            }
-            other => other.to_string(),
-        })
-    }
-}
-
 impl<R: Role> Link<R> {
     /// Unless the broker is known, this waits for the first connection.
     pub fn open(plan: Plan, role: R) -> Result<Self> {
-        let (url, control, is_known) = (plan.url.clone(), plan.control.clone(), plan.is_known);
+        let (url, control, is_known) = (plan.broker.url.clone(), plan.control.clone(), plan.is_known);
         let state = State { role, is_connected: false, failure: None, trouble: None, is_ending: false };
         let shared =
             Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new(), attention: Notify::new() });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.doing("start a client for", &url)?;
-        let mut driver = Driver { shared: shared.clone(), has_worked: is_known, plan };
+        let mut driver = Driver { shared: shared.clone(), has_worked: is_known, version: None, plan };
         let thread = std::thread::Builder::new().name("plimsoll-mqtt".into()).spawn(move || {
             runtime.block_on(driver.run());
             // A name lookup that hangs must not hold up the exit.
@@ -152,6 +144,8 @@ struct Driver<R> {
     shared: Arc<Shared<R>>,
     plan: Plan,
     has_worked: bool,
+    /// That of the latest connection.
+    version: Option<Version>,
 }
 
 impl<R: Role> Driver<R> {
@@ -160,12 +154,15 @@ impl<R: Role> Driver<R> {
         let mut back_off = BACK_OFF.0;
         loop {
             let connection = tokio::select! {
-                connection = self.connect(self.plan.options.clone()) => connection,
+                connection = self.connect(self.plan.keeps_session) => connection,
                 () = shared.until_ending() => return,
             };
             let began = Instant::now();
             let outcome = match connection {
-                Ok((client, has_session)) => self.converse(client, has_session).await,
+                Ok((connection, terms)) => match self.converse(connection, terms).await {
+                    Err(cause @ Break::Closed(_)) => shared.state.lock().role.closed().and(Err(cause)),
+                    outcome => outcome,
+                },
                 Err(cause) => Err(cause),
             };
             if outcome.is_ok() && self.plan.discards_session {
@@ -184,60 +181,55 @@ impl<R: Role> Driver<R> {
 
     /// Returns whether to try again.
     fn note_end(&self, outcome: Result<(), Break>) -> bool {
-        let (url, mut state) = (&self.plan.url, self.shared.state.lock());
+        let (url, mut state) = (&self.plan.broker.url, self.shared.state.lock());
         state.is_connected = false;
         self.shared.changed.notify_all();
-        match outcome {
-            Ok(()) => {}
-            Err(Break::Refused(why)) => state.failure = Some(format!("the MQTT broker {url} {why}")),
-            Err(Break::Lost(_)) if state.is_ending => {}
-            Err(Break::Lost(why)) => {
+        let refusal = match outcome {
+            Ok(()) => return false,
+            Err(Break::Refused(why)) => why,
+            Err(Break::UnknownVersion) => "refused both MQTT 5 and 3.1.1".into(),
+            Err(Break::Handshake(why)) if !self.has_worked => format!("failed the TLS handshake: {why}"),
+            Err(_) if state.is_ending => return false,
+            Err(Break::Closed(why) | Break::Lost(why) | Break::Handshake(why)) => {
                 state.trouble = Some(why.clone());
                 drop(state);
                 self.plan.control.set_trouble(url, Some(why));
                 return true;
             }
-        }
+        };
+        state.failure = Some(format!("the MQTT broker {url} {refusal}"));
         false
     }
 
-    /// Also says whether the broker had kept the session.
-    async fn connect(&self, options: MqttOptions) -> Result<(EventLoop, bool), Break> {
-        let mut client = EventLoop::new(options, 1);
-        client.network_options.set_connection_timeout(CONNECT_TIMEOUT_S).set_tcp_nodelay(true);
-        Err(match client.poll().await {
-            Ok(Event::Incoming(Packet::ConnAck(answer))) => return Ok((client, answer.session_present)),
-            // The packet is not shown: a server that echoes would have it hold the password.
-            Ok(_) | Err(ConnectionError::NotConnAck(_)) => Break::Lost("it does not speak MQTT".into()),
-            Err(ConnectionError::ConnectionRefused(code)) => match code {
-                ConnectReturnCode::RefusedProtocolVersion => Break::Refused("refused MQTT 3.1.1".into()),
-                ConnectReturnCode::BadClientId => Break::Refused("refused the 'client-id'".into()),
-                ConnectReturnCode::BadUserNamePassword | ConnectReturnCode::NotAuthorized => {
-                    Break::Refused("refused the login; check 'username' and 'password'".into())
-                }
-                _ => Break::Lost("the broker says that it is unavailable".into()),
-            },
-            Err(ConnectionError::Tls(cause)) if !self.has_worked => {
-                Break::Refused(format!("failed the TLS handshake: {cause}"))
-            }
-            Err(ConnectionError::MqttState(cause)) => cause.into(),
-            Err(ConnectionError::Io(cause)) => Break::Lost(cause.to_string()),
-            Err(other) => Break::Lost(other.to_string()),
-        })
+    async fn connect(&self, keeps_session: bool) -> Result<(Connection, Terms), Break> {
+        let open = async |version| {
+            let opening = Connection::open(&self.plan.broker, version, &self.plan.client_id, keeps_session);
+            timeout(CONNECT_LIMIT, opening).await.unwrap_or(Err(Break::Lost("it does not answer".into())))
+        };
+        match open(Version::V5).await {
+            Err(Break::UnknownVersion) => open(Version::V3).await,
+            // Some older brokers hang up on a version that they do not know.
+            Err(Break::Closed(_)) if self.version != Some(Version::V5) => open(Version::V3).await,
+            outcome => outcome,
+        }
     }
 
     /// Returns without an error once the link has been dropped.
-    async fn converse(&mut self, client: EventLoop, has_session: bool) -> Result<(), Break> {
-        let mut network = client.network.ok_or(StateError::ConnectionAborted)?;
-        let (shared, keep_alive) = (self.shared.clone(), self.plan.options.keep_alive());
+    async fn converse(&mut self, mut connection: Connection, terms: Terms) -> Result<(), Break> {
+        let (shared, url, keep_alive) = (self.shared.clone(), &self.plan.broker.url, terms.keep_alive);
         let silence = || Break::Lost(format!("no answer for {} s", keep_alive.as_secs()));
+        if self.version.replace(terms.version) != Some(Version::V3) && terms.version == Version::V3 {
+            tracing::info!(
+                "{url} speaks only MQTT 3.1.1, in which a broker cannot say that it drops a message"
+            );
+        }
         {
             let mut state = shared.state.lock();
-            state.role.connected(has_session);
+            state.role.connected(&terms)?;
             (state.is_connected, self.has_worked) = (true, true);
         }
         shared.changed.notify_all();
-        self.plan.control.set_trouble(&self.plan.url, None);
+        self.plan.control.set_trouble(url, None);
         let (mut heard_at, mut next_ping) = (Instant::now(), Instant::now() + keep_alive / 2);
         loop {
             let (mut packets, has_room, is_ending) = {
@@ -245,32 +237,32 @@ impl<R: Role> Driver<R> {
                 (state.role.say(), state.role.has_room(), state.is_ending)
             };
             if Instant::now() >= next_ping {
-                packets.push(Packet::PingReq);
+                packets.push(Outgoing::Ping);
                 next_ping = Instant::now() + keep_alive / 2;
             }
-            packets.extend(is_ending.then_some(Packet::Disconnect));
-            let send = async {
-                for packet in packets {
-                    network.write(packet).await?;
-                }
-                network.flush().await
-            };
-            tokio::select! {
+            packets.extend(is_ending.then_some(Outgoing::Disconnect));
+            let sent = tokio::select! {
                 biased;
-                sent = timeout(keep_alive, send) => sent.map_err(|_| silence())??,
+                sent = timeout(keep_alive, connection.send(packets)) => sent.map_err(|_| silence())?,
                 () = async { shared.until_ending().await; sleep(FAREWELL).await } => return Ok(()),
-            }
-            if is_ending {
-                // Closing with unread bytes resets the connection, and may lose the last acknowledgements.
-                _ = timeout(FAREWELL, async { while network.read().await.is_ok() {} }).await;
-                return Ok(());
+            };
+            if sent.is_err() || is_ending {
+                // The broker may have said why it left. And closing with unread bytes resets the
+                // connection, which may lose the last acknowledgements.
+                let last_words = async {
+                    while let Ok(packet) = connection.receive().await {
+                        if !is_ending {
+                            self.hear(packet, &mut connection)?;
+                        }
+                    }
+                    Ok(())
+                };
+                return timeout(FAREWELL, last_words).await.unwrap_or(Ok(())).and(sent);
             }
             tokio::select! {
                 biased;
-                packet = network.read(), if has_room => {
-                    let packet = packet?;
-                    shared.state.lock().role.hear(packet).map_err(Break::Refused)?;
-                    shared.changed.notify_all();
+                packet = connection.receive(), if has_room => {
+                    self.hear(packet?, &mut connection)?;
                     heard_at = Instant::now();
                 }
                 () = sleep_until(heard_at + keep_alive), if has_room => return Err(silence()),
@@ -283,11 +275,22 @@ impl<R: Role> Driver<R> {
         }
     }
 
+    /// Gives the role `first`, and every packet that came with it.
+    fn hear(&self, first: Incoming, connection: &mut Connection) -> Result<(), Break> {
+        let (mut state, mut next) = (self.shared.state.lock(), Some(first));
+        self.shared.changed.notify_all();
+        while let Some(packet) = next {
+            let parting = if let Incoming::Disconnect(code) = packet { Some(code) } else { None };
+            state.role.hear(packet)?;
+            if let Some(code) = parting {
+                return Err(Break::Closed(format!("the broker closed the connection: {}", meaning(code))));
+            }
+            next = connection.already_received()?;
+        }
+        Ok(())
+    }
+
     async fn discard_session(&self) -> Result<(), Break> {
-        let mut options = self.plan.options.clone();
-        options.set_clean_session(true);
-        let mut network = self.connect(options).await?.0.network.ok_or(StateError::ConnectionAborted)?;
-        network.write(Packet::Disconnect).await?;
-        Ok(network.flush().await?)
+        self.connect(false).await?.0.send(vec![Outgoing::Disconnect]).await
     }
 }

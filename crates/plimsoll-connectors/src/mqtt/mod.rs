@@ -1,9 +1,13 @@
-//! The `mqtt` connector: MQTT 3.1.1 in and out, at least once.
+//! The `mqtt` connector: MQTT 5 or 3.1.1 in and out, at least once.
 
 mod broker;
+mod connection;
+mod filters;
+mod gaps;
 mod inbox;
 mod journal;
 mod link;
+mod packets;
 mod sink;
 mod source;
 

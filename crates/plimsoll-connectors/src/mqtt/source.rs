@@ -10,10 +10,11 @@ use plimsoll_engine::source::{
     Bookmarks, Nature, OpenSource, Partition, Place, Reading, Source, SourceContext,
 };
 use plimsoll_engine::{IoContext, Result};
-use rumqttc::{QoS, SubscribeFilter};
+use rumqttc::QoS;
 use serde::{Deserialize, Serialize};
 
 use super::broker::Broker;
+use super::filters::Filters;
 use super::inbox::{self, Inbox};
 use super::journal::{self, Appender, Cursor};
 use super::link::{Link, Plan, Shared};
@@ -65,9 +66,8 @@ impl Source for MqttSource {
     fn open(&self, context: SourceContext) -> Result<Box<dyn OpenSource>> {
         let SourceContext { control, bookmarks, state_folder: folder, run_id } = context;
         let (url, name) = (&self.broker.url, self.topics.join(";"));
-        let mut options = self.broker.client_options(run_id, "source");
-        options.set_clean_session(false);
-        let session = hash(format!("{url} {} {}", self.qos as u8, options.client_id()).as_bytes());
+        let client_id = self.broker.id_of_client(run_id, "source");
+        let session = hash(format!("{url} {} {client_id}", self.qos as u8).as_bytes());
         let saved = Bookmark::find(&bookmarks, &name)?;
         let bookmark = Bookmark { next: saved.map_or(0, |saved| saved.next), session };
         let is_known = saved.is_some_and(|saved| saved.session == session);
@@ -78,7 +78,8 @@ impl Source for MqttSource {
             folder.as_deref().map(|folder| Cursor::open(folder, bookmark.next, safe_end)).transpose()?;
         let inbox = Inbox {
             url: url.clone(),
-            filters: self.topics.iter().map(|topic| SubscribeFilter::new(topic.clone(), self.qos)).collect(),
+            filters: Filters::new(&self.topics, self.broker.client_id.is_some()),
+            qos: self.qos,
             is_subscribed: is_known,
             safe_end,
             backlog_bytes: cursor.as_ref().map_or(Ok(0), Cursor::backlog_bytes)?,
@@ -87,10 +88,19 @@ impl Source for MqttSource {
             } else {
                 MAX_QUEUE_BYTES
             }),
-            ..Inbox::default()
+            is_closing: false,
+            queue: Default::default(),
+            wire: Default::default(),
         };
         let discards_session = folder.is_none() && self.broker.client_id.is_none();
-        let plan = Plan { url: url.clone(), options, control: control.clone(), is_known, discards_session };
+        let plan = Plan {
+            broker: self.broker.clone(),
+            client_id,
+            keeps_session: true,
+            control: control.clone(),
+            is_known,
+            discards_session,
+        };
         let link = Link::open(plan, inbox)?;
         if !is_known {
             tracing::info!("subscribed to {name} at {url}");

@@ -8,7 +8,8 @@ use arrow::array::RecordBatch;
 use plimsoll_engine::operators::Writer;
 use plimsoll_engine::{Error, IoContext, Pending, Result};
 
-use super::session::Client;
+use super::client::Client;
+use super::rejects;
 use crate::delivery::records_of;
 
 const QUEUED_BATCHES: usize = 8;
@@ -84,7 +85,8 @@ fn serve(client: &mut Client, flushing: Flushing, queue: &Receiver<Order>) -> Re
         }
         let records: Vec<_> = batches.iter().flat_map(records_of).collect();
         if !records.is_empty() {
-            client.transact(|session| session.write(&records))?;
+            let refused = client.transact(|session| session.write(&records))?;
+            rejects::log(refused, &client.refusals);
         }
         _ = asker.map(|asker| asker.send(()));
     }

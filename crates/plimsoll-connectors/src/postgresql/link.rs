@@ -35,6 +35,16 @@ impl Failure {
         matches!(self, Self::Server(error) if error.code().is_some_and(|state| state.code().starts_with(class)))
     }
 
+    /// The column of a table that the server says it is about.
+    pub fn column(&self) -> Option<&str> {
+        let Self::Server(error) = self else { return None };
+        error.as_db_error()?.column()
+    }
+
+    pub fn reason(self) -> String {
+        self.into_fault().into_reason()
+    }
+
     pub fn into_fault(self) -> Fault {
         let error = match self {
             Self::Server(error) => error,
@@ -123,7 +133,7 @@ impl Link {
                 match timeout(ANSWER_LIMIT, &mut request).await {
                     Ok(answer) => return answer.map_err(Failure::Server),
                     Err(_) if control.is_leaving() => return Err(unanswered()),
-                    Err(_) => control.set_trouble(subject, Some(unanswered().into_fault().into_reason())),
+                    Err(_) => control.set_trouble(subject, Some(unanswered().reason())),
                 }
             }
         })

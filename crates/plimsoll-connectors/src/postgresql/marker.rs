@@ -2,8 +2,10 @@
 
 use plimsoll_engine::Result;
 
+use super::client::Client;
 use super::link::Failure;
-use super::session::{Client, Session};
+use super::rejects::{keep, log_kept_rejects};
+use super::session::Session;
 use crate::delivery::{Batch, Record, Spool, Transactional};
 
 const TABLE: &str = "plimsoll_commits";
@@ -42,7 +44,7 @@ fn create_table(session: &Session) -> Result<(), Failure> {
         Failure::lasting(format!(
             "{}. Writing exactly once needs this table, and the rights to select, insert and update in it: \
              CREATE TABLE {table} ({COLUMNS})",
-            failure.into_fault().into_reason()
+            failure.reason()
         ))
     })
 }
@@ -58,14 +60,15 @@ impl Marker {
         let marked = session.link.texts(&lock, &[&self.id])?.pop().and_then(|[count]| count.parse().ok());
         let (marked, known) = (marked.unwrap_or(0), batch.first.max(self.spool.noted()));
         if marked < known {
-            tracing::warn!(
-                "{} counts {marked} rows of this job, and {known} were committed. If the server was restored \
-                 from a backup, or is another one, it lacks the rest",
-                table(session)
-            );
-            self.mark(session, known)?;
+            let (table, id) = (table(session), self.id.replace('\'', "''"));
+            return Err(Failure::lasting(format!(
+                "{table} counts {marked} rows of this job, and {known} were committed. The server may have been \
+                 restored from a backup, or be another one, and the job no longer has those rows. To go on \
+                 without them, run: INSERT INTO {table} VALUES ('{id}', {known}, now()) ON CONFLICT (sink) \
+                 DO UPDATE SET records = {known};"
+            )));
         }
-        Ok(marked.max(known))
+        Ok(marked)
     }
 
     fn mark(&self, session: &Session, count: u64) -> Result<(), Failure> {
@@ -81,7 +84,7 @@ impl Marker {
         if next >= batch.end {
             return Ok(());
         }
-        let mut reader = self.spool.read(batch, next)?;
+        let (mut reader, mut rejects) = (self.spool.read(batch, next)?, Vec::new());
         while next < batch.end {
             let (mut bytes, mut spans) = (Vec::new(), Vec::new());
             while next < batch.end && bytes.len() < MAX_HELD_BYTES {
@@ -94,8 +97,10 @@ impl Marker {
                 next += 1;
             }
             let parts = spans.into_iter().map(|spans| spans.map(|span| span.map(|span| &bytes[span])));
-            session.write(&parts.map(|[key, value]| Record { key, value }).collect::<Vec<_>>())?;
+            rejects
+                .extend(session.write(&parts.map(|[key, value]| Record { key, value }).collect::<Vec<_>>())?);
         }
+        keep(&self.spool, batch, rejects)?;
         self.mark(session, batch.end)
     }
 }
@@ -109,10 +114,15 @@ impl Marked {
 
 impl Transactional for Marked {
     fn committed(&mut self, batch: &Batch) -> Result<u64> {
-        self.client.transact(|session| self.marker.settle(session, batch))
+        let committed = self.client.transact(|session| self.marker.settle(session, batch))?;
+        if committed >= batch.end {
+            log_kept_rejects(&self.marker.spool, batch, &self.client.refusals)?;
+        }
+        Ok(committed)
     }
 
     fn send(&mut self, batch: &Batch) -> Result<()> {
-        self.client.transact(|session| self.marker.send(session, batch))
+        self.client.transact(|session| self.marker.send(session, batch))?;
+        log_kept_rejects(&self.marker.spool, batch, &self.client.refusals)
     }
 }

@@ -4,10 +4,13 @@
 //! column's own type, so any type that has a text form can be written, and none is cut short in silence.
 
 mod buffered;
+mod client;
 mod link;
 mod marker;
+mod rejects;
 mod server;
 mod session;
+mod shape;
 mod statements;
 
 use std::sync::Arc;
@@ -15,12 +18,13 @@ use std::time::Duration;
 
 use arrow::datatypes::Fields;
 use plimsoll_engine::operators::{Sink, Writer};
-use plimsoll_engine::{Context, Result};
+use plimsoll_engine::{Context, Result, Zone};
 
 use self::buffered::{Buffered, Flushing};
+use self::client::Client;
 use self::marker::Marked;
+pub(crate) use self::rejects::log_kept_rejects;
 use self::server::Server;
-use self::session::Client;
 use crate::delivery::{ExactlyOnce, Guarantee, Saved};
 use crate::format::{Encoder, Format};
 use crate::options::OptionError;
@@ -60,6 +64,7 @@ impl Connector for Jdbc {
             table: options.required("table-name")?.into(),
             columns: columns.clone(),
             key: key.clone(),
+            zone: table.zone,
             max_retries: options.count("sink.max-retries")?,
         };
         options.choice("driver", &[("org.postgresql.Driver", ())])?;
@@ -75,7 +80,8 @@ impl Connector for Jdbc {
         };
         let row = Encoder::for_format(columns, 0..columns.len(), &Format::JSON);
         let encoders = match key.is_empty() {
-            true => vec![row],
+            true => vec![row.checked_by(rejects::refuse_nul)],
+            // An update that is refused must still reach the sink, to delete the row before it.
             false => {
                 vec![
                     row.unless(columns.len()),
@@ -93,7 +99,14 @@ struct Target {
     table: String,
     columns: Fields,
     key: Vec<usize>,
+    zone: Zone,
     max_retries: Option<usize>,
+}
+
+impl Target {
+    fn key_names(&self) -> Vec<&str> {
+        self.key.iter().map(|&index| self.columns[index].name().as_str()).collect()
+    }
 }
 
 struct PostgreSqlSink {
@@ -103,8 +116,12 @@ struct PostgreSqlSink {
 }
 
 impl PostgreSqlSink {
-    fn open_exactly_once(&self, context: &Context, saved: Saved) -> Result<ExactlyOnce<Marked>> {
-        let client = Client::open(&self.target, &context.control)?;
+    fn open_exactly_once(
+        &self,
+        context: &Context,
+        saved: Saved,
+        client: Client,
+    ) -> Result<ExactlyOnce<Marked>> {
         let marked = Marked::open(client, &saved.id, saved.spool(context))?;
         ExactlyOnce::open(context, saved, marked, &self.describe())
     }
@@ -119,13 +136,14 @@ impl Sink for PostgreSqlSink {
     }
 
     fn open(&self, context: &Context, saved: Option<&[u8]>) -> Result<Box<dyn Writer>> {
-        let saved = Saved::decode(saved)?;
+        let is_resumed = saved.is_some();
+        let (saved, connect) = (Saved::decode(saved)?, || Client::open(&self.target, context, is_resumed));
         if self.guarantee.is_exactly_once(context, &self.describe())? {
             let saved = saved.unwrap_or_else(|| Saved::fresh(context, "postgresql", "plimsoll"));
-            return Ok(Box::new(self.open_exactly_once(context, saved)?));
+            return Ok(Box::new(self.open_exactly_once(context, saved, connect()?)?));
         }
         // The guarantee may have been lowered, and the last checkpoint's rows may still be owed.
-        saved.map(|saved| self.open_exactly_once(context, saved)).transpose()?;
-        Ok(Box::new(Buffered::start(Client::open(&self.target, &context.control)?, self.flushing)?))
+        saved.map(|saved| self.open_exactly_once(context, saved, connect()?)).transpose()?;
+        Ok(Box::new(Buffered::start(connect()?, self.flushing)?))
     }
 }

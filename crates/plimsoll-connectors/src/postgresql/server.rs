@@ -161,6 +161,14 @@ fn security(parameters: &Options) -> Result<Security, OptionError> {
     ];
     Ok(match parameters.choice("sslmode", &modes)? {
         Some(Security::Require) if parameters.text("sslrootcert").is_some() => Security::VerifyAuthority,
+        // Anyone can get a certificate from one of the system's authorities, for a name of their own.
+        Some(Security::VerifyAuthority) if parameters.text("sslrootcert").is_none() => {
+            return Err(OptionError::new(
+                "sslmode",
+                "sslmode=verify-ca needs sslrootcert, the authority to trust; to trust the system's, use \
+                 sslmode=verify-full, which also checks the host's name",
+            ));
+        }
         Some(security) => security,
         None if parameters.flag("ssl")? == Some(true) => Security::VerifyFull,
         None => Security::Prefer,

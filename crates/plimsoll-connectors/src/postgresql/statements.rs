@@ -2,16 +2,16 @@
 //!
 //! Each takes one parameter: a JSON array of rows.
 
-use arrow::datatypes::{DataType, Field};
+use std::collections::BTreeMap;
+
+use arrow::datatypes::Field;
 
 use super::Target;
 use super::link::{Failure, Link};
-use crate::options::did_you_mean;
+use super::shape::{Attribute, Shape};
 
 const FIND_TABLE: &str = "SELECT oid::text, relnamespace::regnamespace::text, quote_ident(relname)
     FROM pg_catalog.pg_class WHERE oid = to_regclass($1)";
-const LIST_COLUMNS: &str = "SELECT attname::text, format_type(atttypid, atttypmod)
-    FROM pg_catalog.pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped";
 
 pub(super) struct Statements {
     /// The table's, quoted.
@@ -21,6 +21,10 @@ pub(super) struct Statements {
     pub delete: Option<String>,
     /// Reads the values as `insert` does, and writes nothing.
     pub read: String,
+    /// The server's names for the job's columns.
+    pub written: Vec<String>,
+    /// By the job's names.
+    pub respelled: BTreeMap<String, Shape>,
 }
 
 struct Column {
@@ -42,22 +46,13 @@ fn list<'a>(columns: impl IntoIterator<Item = &'a Column>, word: impl Fn(&Column
 }
 
 impl Column {
-    fn find(index: usize, field: &Field, found: &[[String; 2]]) -> Result<Self, Failure> {
-        // Flink does not quote names, so the server folds them to lower case.
-        let named = |wanted: &str| found.iter().find(|[name, _]| name == wanted);
-        let Some([name, their_type]) =
-            named(field.name()).or_else(|| named(&field.name().to_ascii_lowercase()))
-        else {
-            let hint = did_you_mean(field.name(), found.iter().map(|[name, _]| name.as_str()));
-            return Err(Failure::lasting(format!("the table has no column `{}`{hint}", field.name())));
-        };
-        let alias = format!("c{index}");
-        // A string is the text of a document, not a document that is one string.
-        let (read_as, value) = match (field.data_type(), their_type.as_str()) {
-            (DataType::Utf8, "json" | "jsonb") => ("text".into(), format!("given.{alias}::{their_type}")),
+    fn new(index: usize, field: &Field, attribute: &Attribute, shape: &Shape) -> Self {
+        let (alias, their_type) = (format!("c{index}"), &attribute.type_name);
+        let (read_as, value) = match shape {
+            Shape::Document => ("text".into(), format!("given.{alias}::{their_type}")),
             _ => (their_type.clone(), format!("given.{alias}")),
         };
-        Ok(Self { ours: quoted(field.name()), theirs: quoted(name), read_as, alias, value })
+        Self { ours: quoted(field.name()), theirs: quoted(&attribute.name), read_as, alias, value }
     }
 }
 
@@ -95,17 +90,29 @@ fn find_table(link: &Link, target: &Target) -> Result<[String; 3], Failure> {
 impl Statements {
     pub fn for_table(link: &Link, target: &Target) -> Result<Self, Failure> {
         let [id, schema, name] = find_table(link, target)?;
-        let (table, found) = (format!("{schema}.{name}"), link.texts(LIST_COLUMNS, &[&id])?);
-        let columns =
-            target.columns.iter().enumerate().map(|(index, field)| Column::find(index, field, &found));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let (table, found) = (format!("{schema}.{name}"), Attribute::list(link, &id)?);
+        let (mut columns, mut written, mut respelled) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (index, field) in target.columns.iter().enumerate() {
+            let attribute = &found[Attribute::find(&found, field, "the table has no column")?];
+            let shape = Shape::of(link, field.data_type(), &attribute.type_id, target.zone, field.name())?;
+            columns.push(Column::new(index, field, attribute, &shape));
+            written.push(attribute.name.clone());
+            respelled.extend(shape.needs_respelling().then(|| (field.name().clone(), shape)));
+        }
         let (theirs, value) =
             (|column: &Column| column.theirs.clone(), |column: &Column| column.value.clone());
         let into = format!("INSERT INTO {table} ({})", list(&columns, theirs));
         let values = format!("{} FROM {}", list(&columns, value), given(&columns));
         let read = format!("SELECT {values}");
         if target.key.is_empty() {
-            return Ok(Self { schema, insert: format!("{into} {read}"), delete: None, read });
+            return Ok(Self {
+                schema,
+                insert: format!("{into} {read}"),
+                delete: None,
+                read,
+                written,
+                respelled,
+            });
         }
 
         let key: Vec<_> = target.key.iter().map(|&index| &columns[index]).collect();
@@ -125,6 +132,6 @@ impl Statements {
             "DELETE FROM {table} WHERE ({key_names}) IN (SELECT {key_values} FROM {})",
             given(key.iter().copied()),
         );
-        Ok(Self { schema, insert, delete: Some(delete), read })
+        Ok(Self { schema, insert, delete: Some(delete), read, written, respelled })
     }
 }

@@ -25,7 +25,7 @@ pub use join::{Join, JoinInput, Lookup, Pack, Reach, TemporalJoin};
 pub use keyed::{Keyed, Logic, Placing};
 pub use latest::{Latest, Showing};
 pub use limit::Limit;
-pub use output::{Output, Sink, Writer};
+pub use output::{Output, RemovedSinks, Sink, Writer};
 pub use over::{Frame, Over};
 pub use pattern::{Navigation, Pattern, PatternVariable, Scope, Skip, Terms};
 pub use rank::{Release, TopN};

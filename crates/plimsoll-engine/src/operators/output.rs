@@ -1,5 +1,6 @@
 //! The end of a pipeline: hands encoded rows to a sink, and counts them.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,6 +9,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use crate::error::{Error, Result};
 use crate::flow::Flow;
 use crate::operator::{Blueprint, Context, Guess, Kind, Operator};
+use crate::refusals::Refusals;
 use crate::runtime::Control;
 use crate::state::{Part, Pending, Signature};
 
@@ -27,7 +29,24 @@ pub trait Writer: Send {
     fn prepare(&mut self, pending: &mut Pending) -> Result<Vec<u8>>;
 }
 
+/// Reads the state of sinks that are in a checkpoint, and no longer in the job.
+pub trait RemovedSinks: Send + Sync {
+    /// Says what would be lost with the sink, if anything. It changes nothing on disk.
+    fn release(
+        &self,
+        description: &str,
+        saved: &[u8],
+        state_folder: &Path,
+        refusals: &Refusals,
+    ) -> Result<Option<String>>;
+}
+
 pub struct Output(pub Arc<dyn Sink>);
+
+impl Output {
+    /// The facet of a signature that holds the sink's description.
+    pub(crate) const DESTINATION: &str = "destination";
+}
 
 impl Blueprint for Output {
     fn name(&self) -> String {
@@ -43,7 +62,7 @@ impl Blueprint for Output {
     }
 
     fn signature(&self) -> Option<Signature> {
-        Some(Signature::new("sink").with("destination", self.0.describe()).optional())
+        Some(Signature::new("sink").with(Self::DESTINATION, self.0.describe()).optional())
     }
 
     fn guess(&self) -> Guess {

@@ -1,6 +1,7 @@
 //! Builds a job's running parts, afresh or from a checkpoint, and runs them to the end.
 
 use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -20,7 +21,8 @@ use crate::graph::{Graph, Stream, Table};
 use crate::intake::{Foresight, Sequencer, TableOrder};
 use crate::ledger::Ledger;
 use crate::operator::{Context, Identity};
-use crate::operators::Union;
+use crate::operators::{Output, Union};
+use crate::refusals::Refusals;
 use crate::source::{Nature, SourceContext};
 use crate::state::{Part, Signature, Store, assign_saved};
 use crate::tuning::{INTAKE_REGIONS, Shape, Tuner};
@@ -42,6 +44,8 @@ pub fn run(graph: Graph, options: &Options, control: &Control) -> Result<Outcome
     control.set_over();
     match outcome {
         Err(Error::OutputClosed) => Ok(Outcome::OutputClosed),
+        Err(Error::Stopped) if options.state_folder.is_some() => Ok(Outcome::Paused),
+        Err(Error::Stopped) => Ok(Outcome::Interrupted),
         other => other,
     }
 }
@@ -83,6 +87,7 @@ pub(super) struct Launch<'a> {
     /// Those of the tables, then those of the operators. `saved` is in the same order.
     signatures: Vec<Option<Signature>>,
     saved: Vec<Vec<Part>>,
+    refusals: Refusals,
     pub foresight: Vec<Option<Foresight>>,
     position: u64,
     rows_out: u64,
@@ -102,6 +107,7 @@ impl<'a> Launch<'a> {
             store: None,
             signatures,
             saved,
+            refusals: Refusals::new(options.ledger.strict),
             foresight,
             position: 0,
             rows_out: 0,
@@ -113,8 +119,9 @@ impl<'a> Launch<'a> {
         add_ledger(&mut graph, options);
         let mut launch = Self::fresh(graph, options, control);
         let Some(folder) = &options.state_folder else { return Ok(launch) };
-        if let Some(checkpoint) = launch.store.insert(Store::open(folder)?).load()? {
-            launch.saved = assign_saved(&launch.signatures, checkpoint.operators).map_err(|changes| {
+        if let Some(mut checkpoint) = launch.store.insert(Store::open(folder)?).load()? {
+            let assigned = assign_saved(&launch.signatures, &mut checkpoint.operators);
+            launch.saved = assigned.map_err(|changes| {
                 Error::State(format!(
                     "the job no longer fits the state in {}, which has been left as it was:\n  {}\n\
                      To rebuild from a chosen time, run with a new state folder and start the input there: \
@@ -123,11 +130,33 @@ impl<'a> Launch<'a> {
                     changes.join("\n  "),
                 ))
             })?;
+            launch.release_sinks(&checkpoint.operators, folder)?;
             (launch.position, launch.rows_out, launch.is_finished) =
                 (checkpoint.position, checkpoint.rows_out, checkpoint.finished);
             control.update(|status| status.resumed_from = Some(checkpoint.id));
+            if !checkpoint.finished {
+                let (id, folder, rows) = (checkpoint.id, folder.display(), checkpoint.rows_out);
+                tracing::info!("Resumed from checkpoint {id} in {folder}, after {rows} rows of output");
+            }
         }
         Ok(launch)
+    }
+
+    /// A sink may leave the job only if it has no output left to publish.
+    fn release_sinks(&self, removed: &[(Signature, Vec<Part>)], folder: &Path) -> Result<()> {
+        let Some(sinks) = &self.graph.removed_sinks else { return Ok(()) };
+        for (signature, parts) in removed {
+            if let (Some(sink), Some(saved)) = (signature.facet(Output::DESTINATION), parts.first())
+                && let Some(owed) = sinks.release(sink, &saved.bytes, folder, &self.refusals)?
+            {
+                return Err(Error::State(format!(
+                    "the job no longer writes to {sink}, for which its last checkpoint still has {owed}. The \
+                     state has been left as it was. Put that sink back, run the job and stop it by a signal, and \
+                     then make the change; or delete those rows to give them up"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Also gives the sequencer back, unless a failure took it.
@@ -219,6 +248,7 @@ impl<'a> Launch<'a> {
         let context = Context {
             identity: Identity { index: 0, name: "job".into() },
             control: control.clone(),
+            refusals: self.refusals.clone(),
             durable: self.store.is_some(),
             has_several_sinks: graph
                 .nodes
@@ -228,6 +258,7 @@ impl<'a> Launch<'a> {
                 > 1,
             is_trial: options.is_trial,
             run_id,
+            threads: options.threads,
             spill_folder: options.state_folder.clone().unwrap_or_else(std::env::temp_dir),
             rows_per_flow: options.max_flow_rows.unwrap_or(MAX_FLOW_ROWS),
         };
@@ -256,7 +287,8 @@ impl<'a> Launch<'a> {
         }
 
         let table_outputs = (0..graph.tables.len()).map(|table| outputs_of(Stream::Table(table))).collect();
-        let mut scheduler = Scheduler::new(graph, sequencer, table_outputs, regions, self.position);
+        let mut scheduler =
+            Scheduler::new(graph, control.clone(), sequencer, table_outputs, regions, self.position);
         scheduler.change_layout(layout);
         (scheduler.max_tick_rows, scheduler.feeds.max_chunk_bytes) =
             (options.max_flow_rows, options.max_chunk_bytes);

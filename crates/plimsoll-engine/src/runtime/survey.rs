@@ -30,7 +30,7 @@ pub(super) fn survey(
             }
             Nature::Recorded => {
                 let mut launch = Launch::fresh(
-                    Graph { tables: vec![table.clone()], nodes: Vec::new() },
+                    Graph { tables: vec![table.clone()], ..Graph::default() },
                     &options,
                     control,
                 );

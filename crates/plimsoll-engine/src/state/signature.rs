@@ -30,6 +30,10 @@ impl Signature {
         Self { optional: true, ..self }
     }
 
+    pub(crate) fn facet(&self, name: &str) -> Option<&str> {
+        self.facets.iter().find(|(facet, _)| facet == name).map(|(_, value)| value.as_str())
+    }
+
     fn differences(&self, saved: &Self) -> Vec<String> {
         let pairs = self.facets.iter().zip(&saved.facets).filter(|(now, was)| now != was);
         pairs.map(|((facet, now), (_, was))| format!("{facet} was `{was}` and is now `{now}`")).collect()
@@ -43,10 +47,10 @@ impl fmt::Display for Signature {
     }
 }
 
-/// The saved parts for each of `wanted`, or a list of what changed.
+/// The saved parts for each of `wanted`, or a list of what changed. Those of removed operators stay in `saved`.
 pub(crate) fn assign_saved(
     wanted: &[Option<Signature>],
-    mut saved: Vec<(Signature, Vec<Part>)>,
+    saved: &mut Vec<(Signature, Vec<Part>)>,
 ) -> Result<Vec<Vec<Part>>, Vec<String>> {
     let mut unmatched = Vec::new();
     let assigned = wanted.iter().map(|signature| {

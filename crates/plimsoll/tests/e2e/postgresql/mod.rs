@@ -1,7 +1,10 @@
 //! The PostgreSQL sink against a real server, which is set up and read with `psql`.
 
+mod edits;
+mod kept_state;
 mod recovery;
 mod refusals;
+mod rejects;
 mod writing;
 
 use std::process::{Command, Stdio};
@@ -16,8 +19,12 @@ struct Schema {
 
 impl Schema {
     fn with(tables: &str) -> Self {
-        let schema = Self { name: unique("test").replace('-', "_") };
-        schema.query(&format!("CREATE SCHEMA {}; {tables}", schema.name));
+        Self::named(&unique("test").replace('-', "_"), tables)
+    }
+
+    fn named(name: &str, tables: &str) -> Self {
+        let schema = Self { name: name.into() };
+        schema.query(&format!("DROP SCHEMA IF EXISTS {name} CASCADE; CREATE SCHEMA {name}; {tables}"));
         schema
     }
 

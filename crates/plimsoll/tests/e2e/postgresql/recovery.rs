@@ -83,12 +83,12 @@ fn a_kill_between_the_checkpoint_and_the_commit_repeats_nothing() {
 }
 
 #[test]
-fn refused_rows_are_kept_until_the_table_can_take_them() {
+fn a_strict_job_keeps_refused_rows_until_the_table_can_take_them() {
     let _server = POSTGRESQL.share();
     let (sandbox, schema) = (Sandbox::new(), Schema::with("CREATE TABLE t (n smallint)"));
     let job = schema.copy("n INT", "", "").replace("'-'", "'input'");
     sandbox.write("input", "1\n40000\n").write("job.sql", job);
-    sandbox.run("run job.sql --state state").fails_saying(&["'40000'", "kept for the next start"]);
+    sandbox.run("run job.sql --state state --strict").fails_saying(&["'40000'", "kept for the next start"]);
     schema.query("ALTER TABLE t ALTER n TYPE int");
     sandbox.run("run job.sql --state state").ok();
     assert_eq!(schema.query("SELECT n FROM t ORDER BY n"), ["1", "40000"]);
@@ -118,12 +118,31 @@ fn a_lost_server_is_waited_for() {
     stopped.signal(Signal::TERM);
     stopped.wait().fails_saying(&["kept for the next start"]);
 
+    let mut resumed = sandbox.start("run job.sql --state state");
+    resumed.wait_until_it_says("retrying");
+
     server.start();
     for (_sandbox, schema, mut running) in patient {
         running.send("3\n");
         assert!(running.finish().ok().stderr.contains("recovered"));
         assert_eq!(schema.query("SELECT n FROM t ORDER BY n"), ["1", "2", "3"]);
     }
-    sandbox.run("run job.sql --state state").ok();
+    assert!(resumed.finish().ok().stderr.contains("recovered"));
     assert_eq!(schema.query("SELECT n FROM t ORDER BY n"), ["1", "2"]);
+}
+
+#[test]
+fn a_server_that_has_lost_commits_stops_the_job_until_that_is_accepted() {
+    let _server = POSTGRESQL.share();
+    let (sandbox, schema) = (Sandbox::new(), Schema::with("CREATE TABLE t (n int)"));
+    let job = OFTEN.to_owned() + &schema.copy("n INT", "", "");
+    let mut running = sandbox.write("job.sql", job).start("run job.sql --state state");
+    running.send("1\n");
+    wait_until("the first row is out", || schema.query("SELECT n FROM t") == ["1"]);
+    schema.query("TRUNCATE t, plimsoll_commits");
+    running.send("2\n");
+    let said = running.wait().fails_saying(&["counts 0 rows", "1 were committed"]);
+    schema.query(&said[said.find("INSERT INTO").unwrap()..said.rfind(';').unwrap()]);
+    sandbox.run("run job.sql --state state").ok();
+    assert_eq!(schema.query("SELECT n FROM t"), ["2"]);
 }

@@ -37,7 +37,17 @@ fn a_server_that_never_answers_is_named() {
 }
 
 #[test]
-fn a_refused_value_is_named_with_its_column() {
+fn a_column_that_needs_a_value_and_gets_none_fails_the_job() {
+    let _server = POSTGRESQL.share();
+    let schema = Schema::with(
+        "CREATE TABLE t (car text PRIMARY KEY, speed int NOT NULL); INSERT INTO t VALUES ('a', 1)",
+    );
+    run(&schema.copy("car STRING", KEY, ""), "a\n", "").fails_saying(&["\"speed\"", "not-null"]);
+    assert_eq!(schema.query("SELECT * FROM t"), ["a,1"]);
+}
+
+#[test]
+fn a_strict_job_fails_at_a_refused_value_and_names_its_column() {
     let _server = POSTGRESQL.share();
     let schema = Schema::with("CREATE TABLE t (car varchar(4) UNIQUE, speed smallint CHECK (speed >= 0))");
     let good: String = (0..3000).map(|n| format!("{n},1\n")).collect();
@@ -49,7 +59,7 @@ fn a_refused_value_is_named_with_its_column() {
         ("a\0b,1", &["column `car`", "\\u0000"]),
         ("bus,-1", &["t_speed_check", "(bus, -1)"]),
     ] {
-        run(&job, &format!("{good}{row}\nlast,1\n"), "").fails_saying(words);
+        run(&job, &format!("{good}{row}\nlast,1\n"), "--strict").fails_saying(words);
     }
     // A unique index would let rows with a NULL key pile up.
     assert_eq!(run(&job, &format!("{good},1\n"), "").ok().counts(), [3001, 3000, 0, 1]);
@@ -57,7 +67,7 @@ fn a_refused_value_is_named_with_its_column() {
     let job =
         "SET 'execution.checkpointing.interval' = '1h';".to_owned() + &schema.copy("car STRING", "", "");
     let sandbox = Sandbox::new();
-    let mut running = sandbox.write("job.sql", job).start("run job.sql");
+    let mut running = sandbox.write("job.sql", job).start("run job.sql --strict");
     running.send("lorry\n");
     running.wait().fails_saying(&["too long"]);
 }

@@ -39,10 +39,25 @@ fn every_type_arrives_as_it_was() {
         ("ARRAY<ARRAY<INT>>", "integer[]", "[[1,2],[3,4]]", "{{1,2},{3,4}}"),
         ("ROW<x INT, y STRING>", "jsonb", r#"{"x":1,"y":"z"}"#, r#"{"x": 1, "y": "z"}"#),
         ("ROW<x INT, y STRING>", "pair", r#"{"x":1,"y":"z"}"#, "(1,z)"),
+        ("ROW<Y STRING, X INT>", "pair", r#"{"X":1,"Y":"a\",\\"}"#, r#"(1,"a"",\\")"#),
+        ("ROW<Y STRING>", "some_pair", r#"{"Y":""}"#, r#"(,"")"#),
+        ("ARRAY<ARRAY<ROW<X INT>>>", "pair[]", r#"[[{"X":1},null]]"#, r#"{{"(1,)",NULL}}"#),
+        ("STRING", "document", r#""{\"a\":1}""#, r#"{"a": 1}"#),
+        ("ARRAY<STRING>", "jsonb[]", r#"["[1]","null",null]"#, r#"{[1],"null",NULL}"#),
+        ("ARRAY<STRING>", "document[]", r#"["[1]"]"#, "{[1]}"),
+        ("ARRAY<STRING>", "jsonb", r#"["[1]"]"#, r#"["[1]"]"#),
+        (
+            "ROW<Part ROW<X INT>, body STRING, tags ARRAY<INT>>",
+            "nest",
+            r#"{"Part":{"X":1},"body":"[2]","tags":[3]}"#,
+            r#"("(1,)",[2],{3})"#,
+        ),
     ];
     let list = |word: &dyn Fn(usize) -> String| (0..types.len()).map(word).collect::<Vec<_>>().join(",");
     let schema = Schema::with(&format!(
         "CREATE TYPE colour AS ENUM ('red'); CREATE TYPE pair AS (x int, y text);
+         CREATE DOMAIN some_pair AS pair; CREATE DOMAIN document AS jsonb;
+         CREATE TYPE nest AS (part pair, body document, tags int[]);
          CREATE TABLE t (id int PRIMARY KEY, {})",
         list(&|n| format!("c{n} {}", types[n].1))
     ));
@@ -54,6 +69,33 @@ fn every_type_arrives_as_it_was() {
         let shown =
             schema.psql().args(["-P", "null=?", "-c", "SELECT * FROM t ORDER BY id; TRUNCATE t"]).output();
         assert_eq!(String::from_utf8(shown.unwrap().stdout).unwrap().lines().collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn a_field_that_a_composite_type_lacks_is_named() {
+    let _server = POSTGRESQL.share();
+    let schema = Schema::with("CREATE TYPE place AS (latitude int); CREATE TABLE t (p place[])");
+    let job = schema.copy("p ARRAY<ROW<latitud INT>>", "", "").replace("'csv'", "'json'");
+    run(&job, "", "").fails_saying(&["`p` has no field `latitud`; did you mean `latitude`?"]);
+}
+
+#[test]
+fn a_time_without_a_zone_is_on_the_clocks_of_the_job() {
+    let _server = POSTGRESQL.share();
+    let schema = Schema::with("CREATE TABLE t (a timestamptz, b timestamptz[], c timestamptz, d timestamp)");
+    let columns = "a TIMESTAMP(3), b ARRAY<TIMESTAMP(3)>, c DATE, d TIMESTAMP(3)";
+    let job = schema.copy(columns, "", "").replace("'csv'", "'json'");
+    // Berlin's clocks show this time twice.
+    let time = "2023-10-29 02:30:00.25";
+    let input = format!(r#"{{"a":"{time}","b":["{time}"],"c":"2023-10-29","d":"{time}"}}"#);
+    for (zone, instant, midnight) in [
+        ("Europe/Berlin", "2023-10-29 00:30:00.25+00", "2023-10-28 22:00:00+00"),
+        ("GMT-03:30", "2023-10-29 06:00:00.25+00", "2023-10-29 03:30:00+00"),
+    ] {
+        run(&format!("SET 'table.local-time-zone' = '{zone}'; {job}"), &input, "").ok();
+        let stored = schema.query("DELETE FROM t RETURNING a, b[1], c, d");
+        assert_eq!(stored, [format!("{instant},{instant},{midnight},{time}")]);
     }
 }
 
@@ -142,13 +184,18 @@ fn sslmode_says_whether_to_encrypt_and_whom_to_trust() {
     );
     let job = |parameters: &str| schema.copy("n INT", "", "").replace('?', &format!("?{parameters}&"));
     let trusting = |mode: &str| format!("sslmode={mode}&sslrootcert={}", setting("ca_certificate"));
-    for (parameters, encrypted) in
-        [("", "t"), ("sslmode=disable", "f"), ("sslmode=require", "t"), (&trusting("verify-full"), "t")]
-    {
+    for (parameters, encrypted) in [
+        ("", "t"),
+        ("sslmode=disable", "f"),
+        ("sslmode=require", "t"),
+        (&trusting("verify-ca"), "t"),
+        (&trusting("verify-full"), "t"),
+    ] {
         run(&job(parameters), "1\n", "").ok();
         assert_eq!(schema.query("DELETE FROM t RETURNING encrypted"), [encrypted], "{parameters}");
     }
-    for parameters in ["sslmode=verify-ca", "sslmode=verify-full", "ssl=true"] {
+    run(&job("sslmode=verify-ca"), "1\n", "").fails_saying(&["verify-ca needs sslrootcert"]);
+    for parameters in ["sslmode=verify-full", "ssl=true"] {
         run(&job(parameters), "1\n", "").fails_saying(&["certificate verify failed"]);
     }
 }

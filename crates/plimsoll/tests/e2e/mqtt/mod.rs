@@ -1,5 +1,8 @@
 //! The MQTT source and sink against Mosquitto, with its own programs as the other clients.
 
+mod limits;
+mod sessions;
+
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -168,19 +171,21 @@ fn thousands_pass_the_in_flight_limit_between_checkpoints_and_a_stop_repeats_not
 
 #[test]
 fn kills_lose_nothing() {
+    // Together they fit in the broker's queue, in case no round lasts long enough to read any.
     const ROUNDS: u64 = 12;
+    const ROWS: u64 = 80;
     let (_broker, sandbox, topic) = (MOSQUITTO.share(), Sandbox::new(), unique("kills"));
     stop(subscribed(sandbox.write("job.sql", table("t", &topic, &plain()) + TO_FILES), RESUMABLE));
     for round in 0..ROUNDS {
-        publish(&topic, round * 1000..(round + 1) * 1000);
+        publish(&topic, round * ROWS..(round + 1) * ROWS);
         let _killed_on_drop = sandbox.start(RESUMABLE);
         std::thread::sleep(Duration::from_millis(20 + round * 37 % 120));
     }
     let job = sandbox.start(RESUMABLE);
-    let last = format!("\n{}\n", ROUNDS * 1000 - 1);
+    let last = format!("\n{}\n", ROUNDS * ROWS - 1);
     wait_until("the last row is out", || sandbox.published("out").contains(&last));
     stop(job);
-    assert_eq!(without_repeats(&sandbox.published("out")), lines(0..ROUNDS * 1000));
+    assert_eq!(without_repeats(&sandbox.published("out")), lines(0..ROUNDS * ROWS));
 }
 
 #[test]
@@ -264,23 +269,6 @@ fn a_wrong_address_is_named() {
     sink.finish().fails_saying(&["cannot reach", &url]);
 }
 
-/// Mosquitto's access lists grant every subscription, so a few scripted bytes stand in for it.
-#[test]
-fn a_refused_subscription_is_named() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("'url' = 'mqtt://{}'", listener.local_addr().unwrap());
-    let sandbox = Sandbox::new();
-    let job =
-        sandbox.write("job.sql", table("t", "open;closed/#", &url) + "SELECT n FROM t;").start("run job.sql");
-    let mut socket = listener.accept().unwrap().0;
-    let (accepted, second_refused) = ([0x20, 2, 0, 0], [0x90, 4, 0, 1, 1, 0x80]);
-    for answer in [&accepted[..], &second_refused] {
-        assert!(socket.read(&mut [0; 256]).unwrap() > 0);
-        socket.write_all(answer).unwrap();
-    }
-    job.finish().fails_saying(&["refused the subscription to `closed/#`"]);
-}
-
 const FROM_FILE: &str = "
     CREATE TABLE i (n BIGINT) WITH ('connector' = 'filesystem', 'path' = 'in.csv', 'format' = 'csv');
     INSERT INTO t SELECT n FROM i;";
@@ -290,10 +278,15 @@ fn the_sink_has_published_every_row_when_the_job_ends() {
     // More than there are packet ids.
     const ROWS: u64 = 70_000;
     let (_broker, sandbox, topic) = (MOSQUITTO.share(), Sandbox::new(), unique("sink"));
-    let take = collect(&topic);
+    // The broker's queue would not hold them, so they are taken as they come.
+    let mut taker = client("mosquitto_sub", &topic);
+    taker.args(["-V", "5", "-D", "connect", "receive-maximum", "65535"]);
+    send(&topic, &["-r", "-s"], "subscribed");
+    let mut taker = sandbox.spawn(taker.stdout(Stdio::piped()).stderr(Stdio::piped()));
+    assert_eq!(taker.line(), "subscribed");
     let job = table("t", &topic, &(secure(setting("password")) + &trusting())) + FROM_FILE;
     assert_eq!(sandbox.write("in.csv", lines(0..ROWS)).job(&job).ok().counts(), [ROWS, ROWS, 0, 0]);
-    assert!(take(ROWS) == lines(0..ROWS));
+    expect(&mut taker, 0..ROWS);
 }
 
 #[test]
