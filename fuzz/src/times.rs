@@ -86,7 +86,7 @@ impl Target for Times {
         if let Some(format) = lines.pop().map(String::from_utf8_lossy) {
             // As SQL's functions use it.
             let pattern = DatePattern::new(&format).ok();
-            pattern.and_then(|it| it.format(it.parse(&String::from_utf8_lossy(text), None)?, spelling.zone));
+            pattern.and_then(|it| it.format(Default::default(), spelling.zone));
             let Ok(format) = format.parse() else { return false };
             spelling.time_format = format;
         }

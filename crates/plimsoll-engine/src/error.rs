@@ -18,6 +18,9 @@ pub enum Error {
     /// Rows were rejected beyond what the job allows.
     #[error("{0}")]
     Rejected(String),
+    /// So many rows are late that the answer is of no use.
+    #[error("{0}")]
+    Late(String),
     /// The state folder cannot be used by this job.
     #[error("{0}")]
     State(String),
@@ -27,6 +30,9 @@ pub enum Error {
     Operator { operator: String, cause: String },
     #[error(transparent)]
     Arrow(#[from] ArrowError),
+    /// The job was asked to stop before it had begun. It ends quietly on this.
+    #[error("the job was stopped")]
+    Stopped,
     /// Whoever reads standard output has left. A job ends quietly on this.
     #[error("the output was closed")]
     OutputClosed,

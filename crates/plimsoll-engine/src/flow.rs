@@ -112,12 +112,25 @@ impl Rows {
     pub fn derive(&self, batch: RecordBatch, from: &UInt32Array) -> Result<Self> {
         let positions = from.values().iter().map(|&row| self.positions[row as usize]).collect();
         let ranks = self.ranks.as_ref().map(|ranks| take(ranks, from, None)).transpose()?;
-        let changes = self
-            .changes
-            .as_ref()
-            .map(|changes| from.values().iter().map(|&row| changes[row as usize]).collect());
+        let changes = self.changes.as_ref().map(|changes| changes_of(changes, from.values()));
         Ok(Self { batch, positions, ranks: ranks.map(|ranks| ranks.as_binary().clone()), changes })
     }
+}
+
+/// Half of an update that has lost its other half is a plain insertion or deletion.
+fn changes_of(changes: &[Change], from: &[u32]) -> Arc<[Change]> {
+    let change = |(place, &row): (usize, &u32)| match changes[row as usize] {
+        Change::Before if from.get(place + 1) != Some(&(row + 1)) => Change::Delete,
+        Change::After
+            if row > 0
+                && changes[row as usize - 1] == Change::Before
+                && from[..place].last() != Some(&(row - 1)) =>
+        {
+            Change::Insert
+        }
+        change => change,
+    };
+    from.iter().enumerate().map(change).collect()
 }
 
 /// A batch that knows its length even when it has no column.

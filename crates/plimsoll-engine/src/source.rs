@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 
@@ -48,6 +49,11 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// One partition may take up where another leaves off, as rotated files do.
+    fn rotates(&self) -> bool {
+        false
+    }
+
     /// The local files that it would read now.
     fn files(&self) -> Vec<PathBuf> {
         Vec::new()
@@ -86,6 +92,11 @@ pub trait Partition: Send {
 
     /// The bookmark before any reading, where starting afresh a moment later would not be the same.
     fn first_bookmark(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// When it last grew, where that is known. Its silence counts from then, and not from when it was read.
+    fn grew_at(&self) -> Option<SystemTime> {
         None
     }
 

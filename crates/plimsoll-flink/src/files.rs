@@ -4,8 +4,9 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{Error, Result};
 
@@ -19,18 +20,14 @@ pub struct Versioned<'a, T> {
 
 /// Refuses a [`Versioned`] file of a later format than `known`, whatever else it holds.
 pub fn check_format(folder: &Path, name: &str, known: u32) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Head {
-        #[serde(default)]
-        format: u32,
-    }
-    match read_json::<Head>(folder, name)? {
-        Some(Head { format }) if format > known => Err(Error::Failed(format!(
-            "{} has format {format}, which needs a newer plimsoll",
-            folder.join(name).display()
-        ))),
+    match read_json::<Value>(folder, name)?.and_then(|content| content["format"].as_u64()) {
+        Some(format) if format > known.into() => Err(too_new(&folder.join(name), format)),
         _ => Ok(()),
     }
+}
+
+pub fn too_new(path: &Path, format: u64) -> Error {
+    Error::Failed(format!("{} has format {format}, which needs a newer plimsoll", path.display()))
 }
 
 pub fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {

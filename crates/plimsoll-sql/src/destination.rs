@@ -95,6 +95,21 @@ impl Destinations<'_> {
     }
 }
 
+/// They would take turns at one session, and each would discard the other's messages.
+fn refuse_sharing_a_client_id(tables: &[&TableDef]) -> Result<()> {
+    for table in tables {
+        let mut others = tables.iter().filter(|other| other.spec.name != table.spec.name);
+        if let Some(other) = others.find(|other| share_a_client_id(&table.spec, &other.spec)) {
+            let message = format!(
+                "tables `{}` and `{}` have one 'client-id', and a broker allows one connection for each",
+                table.spec.name, other.spec.name
+            );
+            return Err(table.blame(OptionError::new("client-id", message)));
+        }
+    }
+    Ok(())
+}
+
 /// Files that a job wrote among those that it reads would be read again, in this run or the next.
 pub(crate) fn refuse_writing_to_inputs<'t>(
     plan: &Plan,
@@ -109,6 +124,9 @@ pub(crate) fn refuse_writing_to_inputs<'t>(
         _ => None,
     });
     let read: Vec<_> = read.collect();
+    let written: Vec<_> = written.collect();
+    refuse_sharing_a_client_id(&read.iter().map(|table| &***table).collect::<Vec<_>>())?;
+    refuse_sharing_a_client_id(&written)?;
     for table in written {
         if let Some(input) = read.iter().find(|input| feeds(&table.spec, &input.spec)) {
             let message = format!(

@@ -10,6 +10,7 @@ use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{Aggregate, Frame, Reach, Release, Windows};
 use sqlparser::tokenizer::Span;
 
+use crate::error::SqlError;
 use crate::extensions::CustomOperator;
 use crate::query::PatternPlan;
 use crate::scalar::{Scalar, bounded_text};
@@ -25,6 +26,16 @@ pub(crate) enum Role {
     WindowEnd,
     /// The event time of a window's rows.
     WindowTime,
+    /// A plain column that comes from an event time. It is told apart only for messages.
+    LostTime(TimeLoss),
+}
+
+/// The step after which the watermark no longer speaks of a column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TimeLoss {
+    pub step: &'static str,
+    pub advice: &'static str,
+    pub span: Span,
 }
 
 impl Role {
@@ -34,7 +45,25 @@ impl Role {
 
     /// For rows that are no longer given with their window.
     pub fn outside_window(self) -> Self {
-        if self.is_event_time() { Self::EventTime } else { Self::Plain }
+        match self {
+            Self::EventTime | Self::WindowTime => Self::EventTime,
+            Self::LostTime(_) => self,
+            _ => Self::Plain,
+        }
+    }
+
+    /// For the output of a step that keeps no role.
+    pub fn lost(self, loss: TimeLoss) -> Self {
+        if self.is_event_time() { Self::LostTime(loss) } else { self.outside_window() }
+    }
+
+    /// The error for `name`, which is needed as the event time at `span`, if it once was that.
+    pub fn blame(self, name: &dyn fmt::Display, span: Span) -> Option<SqlError> {
+        let Self::LostTime(TimeLoss { step, advice, span: place }) = self else { return None };
+        let line = span.start.line;
+        let message =
+            format!("`{name}` is not the event time after {step}, and line {line} needs that; {advice}");
+        Some(SqlError::new(place, message).or_at(|| span))
     }
 }
 
@@ -207,7 +236,12 @@ pub(crate) fn texts<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String
 }
 
 pub(crate) fn texts_of<'a>(values: impl IntoIterator<Item = &'a Scalar>) -> String {
-    values.into_iter().map(|value| value.text.as_str()).collect::<Vec<_>>().join(", ")
+    values
+        .into_iter()
+        .filter(|value| !value.is_carry())
+        .map(|value| value.text.as_str())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 pub(crate) fn order_text(order: &[(usize, Direction)], columns: &[Column]) -> String {
@@ -318,6 +352,30 @@ impl Operation {
         }
     }
 
+    /// The role of a column that this step does not keep as an event time.
+    fn role_without_time(&self, role: Role, column: usize, inputs: &[&Relation]) -> Role {
+        let (step, span) = match self {
+            Self::Calc { values, .. } => {
+                let copied = values[column].as_column().and_then(|copied| inputs[0].columns.get(copied));
+                match copied.map(|copied| copied.role) {
+                    Some(lost @ Role::LostTime(_)) => return lost,
+                    _ => ("a step whose result is updated", Span::empty()),
+                }
+            }
+            Self::Rank(rank) => ("this ranking", rank.span),
+            Self::Sort { .. } | Self::Over(_) => ("the rows are ordered by another time", Span::empty()),
+            Self::AssignWindows { .. } => ("a SESSION", Span::empty()),
+            _ => ("a step whose result is updated", Span::empty()),
+        };
+        let advice = match self {
+            Self::AssignWindows { .. } | Self::Rank(RankPlan { release: Release::WindowEnd(_), .. }) => {
+                "use window_time"
+            }
+            _ => "use the time before that step",
+        };
+        role.lost(TimeLoss { step, advice, span })
+    }
+
     fn unique(&self, input: Option<&Step>, width: usize) -> Option<Vec<usize>> {
         match self {
             Self::Group { keys, .. } => Some((0..*keys).collect()),
@@ -340,7 +398,7 @@ impl Operation {
                 Some(format!(
                     "{:?}",
                     values
-                        .map(|value| value.map(|value| (&value.text, value.mentions())))
+                        .map(|value| value.map(|value| (&value.text, value.computation())))
                         .collect::<Vec<_>>()
                 ))
             }
@@ -381,7 +439,7 @@ impl Plan {
         for (index, column) in columns.iter_mut().enumerate() {
             column.value = Scalar::column(index, column.value.data_type.clone(), column.value.text.clone());
             if updates || (column.role == Role::EventTime && !operation.keeps_time(index, inputs)) {
-                column.role = Role::Plain;
+                column.role = operation.role_without_time(column.role, index, inputs);
             }
         }
         let input_rows =
@@ -397,7 +455,10 @@ impl Plan {
         let described = || {
             columns
                 .iter()
-                .map(|column| (&column.name, &column.value.data_type, column.role))
+                .map(|column| {
+                    let role = if let Role::LostTime(_) = column.role { Role::Plain } else { column.role };
+                    (&column.name, &column.value.data_type, role)
+                })
                 .collect::<Vec<_>>()
         };
         let index = self.known.as_mut().zip(step.operation.fingerprint()).map_or(

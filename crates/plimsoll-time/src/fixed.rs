@@ -62,6 +62,14 @@ impl Policy for Fixed {
         self.state.watermark_ms
     }
 
+    fn raise_to(&mut self, watermark_ms: i64) {
+        self.state.watermark_ms = self.state.watermark_ms.max(watermark_ms);
+    }
+
+    fn waited_for_ms(&self) -> i64 {
+        self.state.newest_ms.saturating_sub(self.delay_ms)
+    }
+
     fn newest_trusted_ms(&self) -> i64 {
         self.state.newest_ms
     }

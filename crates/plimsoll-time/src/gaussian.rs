@@ -138,6 +138,15 @@ impl Policy for Gaussian {
         self.state.watermark_ms
     }
 
+    fn raise_to(&mut self, watermark_ms: i64) {
+        self.state.watermark_ms = self.state.watermark_ms.max(watermark_ms);
+    }
+
+    fn waited_for_ms(&self) -> i64 {
+        // With no estimate, there is no wait to serve.
+        if self.state.watermark_ms == NO_WATERMARK { self.state.newest_ms } else { self.state.watermark_ms }
+    }
+
     fn newest_trusted_ms(&self) -> i64 {
         self.state.newest_ms
     }

@@ -55,7 +55,7 @@ impl Ledger {
         Report {
             rows: self.rows,
             behind: self.behind,
-            wait_ms: (watermark_ms != NO_WATERMARK).then(|| newest_ms.saturating_sub(watermark_ms)),
+            wait_ms: (watermark_ms != NO_WATERMARK).then(|| newest_ms.saturating_sub(watermark_ms).max(0)),
             bursts: closed.bursts,
             ..Report::default()
         }

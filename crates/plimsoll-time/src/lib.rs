@@ -13,7 +13,8 @@ mod reorder;
 mod snapshot;
 mod spec;
 
+pub use adaptive::Experience;
 pub use policy::{
-    Advance, Burst, END_OF_TIME, NO_WATERMARK, Observations, Policy, PolicySpec, Report, SnapshotError,
+    Advance, Burst, END_OF_TIME, Leap, NO_WATERMARK, Observations, Policy, PolicySpec, Report, SnapshotError,
 };
 pub use reorder::ReorderBuffer;

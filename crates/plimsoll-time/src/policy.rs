@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Experience;
+
 /// The watermark before a policy has given one. No row is behind it.
 pub const NO_WATERMARK: i64 = i64::MIN;
 
@@ -51,6 +53,16 @@ pub struct Burst {
     pub depth_ms: i64,
 }
 
+/// A jump of the newest time that the policy followed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leap {
+    pub from_ms: i64,
+    pub to_ms: i64,
+    /// The partition's rows before it, and how many of those were behind.
+    pub rows_before: u64,
+    pub behind_before: u64,
+}
+
 /// A policy's account of its partition so far.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -64,6 +76,8 @@ pub struct Report {
     pub behind_by_ceiling: u64,
     /// The largest few bursts, in order of arrival.
     pub bursts: Vec<Burst>,
+    /// A leap that most rows since have not made, so the watermark stands on a wrong clock.
+    pub false_leap: Option<Leap>,
 }
 
 /// Estimates one partition's watermark from its rows, in arrival order.
@@ -84,7 +98,28 @@ pub trait Policy: Send {
         seen: &mut Observations,
     ) -> usize;
 
+    /// As [`Policy::observe`], but a policy that learns does so from and into its table's `experience`.
+    fn observe_with(
+        &mut self,
+        _experience: &mut Experience,
+        events_ms: &[i64],
+        arrivals_ms: Option<&[i64]>,
+        stop_above_ms: i64,
+        seen: &mut Observations,
+    ) -> usize {
+        self.observe(events_ms, arrivals_ms, stop_above_ms, seen)
+    }
+
     fn watermark_ms(&self) -> i64;
+
+    /// The table's watermark went on without this partition, so rows before it are behind.
+    fn raise_to(&mut self, watermark_ms: i64);
+
+    /// The table was silent for this long, which explains a step of that length.
+    fn expect_gap(&mut self, _silent_ms: i64) {}
+
+    /// The newest trusted time less the whole wait. In a silence, the watermark may rise from here.
+    fn waited_for_ms(&self) -> i64;
 
     /// The newest event time that the policy believes, or [`NO_WATERMARK`] before any row.
     /// The adaptive policy believes no row until it has seen two.

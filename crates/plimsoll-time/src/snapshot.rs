@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::SnapshotError;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// Which policy wrote a snapshot, so that another cannot mistake it for its own.
 #[derive(Clone, Copy)]
@@ -15,6 +15,7 @@ pub(crate) enum Kind {
     Fixed = 0,
     Gaussian = 1,
     Adaptive = 2,
+    Experience = 3,
 }
 
 pub(crate) fn encode(kind: Kind, state: &impl Serialize) -> Vec<u8> {
@@ -24,11 +25,15 @@ pub(crate) fn encode(kind: Kind, state: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(kind: Kind, snapshot: &[u8]) -> Result<T, SnapshotError> {
+/// `First` is what version 1 saved.
+pub(crate) fn decode<T: DeserializeOwned, First: DeserializeOwned + Into<T>>(
+    kind: Kind,
+    snapshot: &[u8],
+) -> Result<T, SnapshotError> {
     let Some((content @ [version, written_by, body @ ..], sum)) = snapshot.split_last_chunk() else {
         return Err(SnapshotError("it is cut short".into()));
     };
-    if *version != VERSION {
+    if !(1..=VERSION).contains(version) {
         return Err(SnapshotError(format!("it has version {version}, and this build reads {VERSION}")));
     }
     if *sum != checksum(content) {
@@ -37,6 +42,10 @@ pub(crate) fn decode<T: DeserializeOwned>(kind: Kind, snapshot: &[u8]) -> Result
     if *written_by != kind as u8 {
         return Err(SnapshotError("another watermark policy wrote it".into()));
     }
+    if *version == 1 { parse(body).map(First::into) } else { parse(body) }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, SnapshotError> {
     match postcard::take_from_bytes(body) {
         Ok((state, [])) => Ok(state),
         Ok(_) => Err(SnapshotError("it has bytes left over".into())),

@@ -1,8 +1,8 @@
 //! From a policy's settings to the running policy.
 
-use crate::adaptive::Adaptive;
-use crate::fixed::Fixed;
-use crate::gaussian::Gaussian;
+use crate::adaptive::{Adaptive, StateV1};
+use crate::fixed::{self, Fixed};
+use crate::gaussian::{self, Gaussian};
 use crate::snapshot::{Kind, decode};
 use crate::{Policy, PolicySpec, SnapshotError};
 
@@ -30,15 +30,17 @@ impl PolicySpec {
     fn start(&self, snapshot: Option<&[u8]>) -> Result<Box<dyn Policy>, SnapshotError> {
         Ok(match *self {
             Self::Fixed { delay_ms } => {
-                let saved = snapshot.map(|bytes| decode(Kind::Fixed, bytes)).transpose()?;
+                let saved =
+                    snapshot.map(|bytes| decode::<_, fixed::State>(Kind::Fixed, bytes)).transpose()?;
                 Box::new(Fixed::new(delay_ms, saved))
             }
             Self::Gaussian { period_ms, history_periods, confidence } => {
-                let saved = snapshot.map(|bytes| decode(Kind::Gaussian, bytes)).transpose()?;
+                let saved =
+                    snapshot.map(|bytes| decode::<_, gaussian::State>(Kind::Gaussian, bytes)).transpose()?;
                 Box::new(Gaussian::new(period_ms, history_periods, confidence, saved))
             }
             Self::Adaptive { late_rate, min_wait_ms, max_wait_ms } => {
-                let saved = snapshot.map(|bytes| decode(Kind::Adaptive, bytes)).transpose()?;
+                let saved = snapshot.map(|bytes| decode::<_, StateV1>(Kind::Adaptive, bytes)).transpose()?;
                 Box::new(Adaptive::new(late_rate, min_wait_ms, max_wait_ms, saved))
             }
         })

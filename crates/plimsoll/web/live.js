@@ -51,6 +51,7 @@
 (() => {
   const { byId, element, format, orDash } = Page;
   const RETRY_MS = 1000;
+  const [PAGE_NUMBER] = crypto.getRandomValues(new Uint32Array(1));
   const PATIENCE_MS = 5000;
   const POINTS_SHOWN = 600;
   const CHART_HEIGHT_PX = 132;
@@ -283,7 +284,7 @@
    * @returns {Promise<?Status>}
    */
   async function ask(last) {
-    const url = `status.json?since=${last?.now_ms ?? 0}${last?.ending ? "" : "&wait"}`;
+    const url = `status.json?since=${last?.now_ms ?? 0}&page=${PAGE_NUMBER}`;
     try {
       const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
       return response.ok ? await response.json() : null;

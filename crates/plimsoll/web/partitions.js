@@ -8,6 +8,7 @@
  * @typedef {object} Partition
  * @property {string} name
  * @property {string} state
+ * @property {?string} continues
  * @property {number} rows
  * @property {number} behind
  * @property {?number} wait_ms
@@ -60,10 +61,14 @@ const partitionCards = (() => {
     const lead = (/** @type {?number} */ ms) => (ms == null || watermark_ms == null ? null : ms - watermark_ms);
     /** @type {(partition: Partition) => (Node | string)[]} */
     const cells = (partition) => [
-      element(partition.name === held_back_by ? "span.holds" : "span", partition.name),
+      element(
+        partition.name === held_back_by ? "span.holds" : "span",
+        partition.name,
+        ...(partition.continues == null ? [] : [element("small", `with those from ${partition.continues}`)]),
+      ),
       element(`span.${TONES[partition.state] ?? "muted"}`, partition.state),
-      format.count(partition.rows),
-      format.count(partition.behind),
+      // A file's counts go to the one that continues it.
+      ...[partition.rows, partition.behind].map((count) => (partition.rows > 0 ? format.count(count) : "–")),
       orDash(partition.wait_ms, format.duration),
       orDash(["idle", "ended"].includes(partition.state) ? null : lead(partition.watermark_ms), format.duration),
       ...(hasLag ? [orDash(partition.lag_rows, format.count)] : []),

@@ -75,7 +75,7 @@ pub(crate) struct ExactlyOnce<T> {
     control: Control,
 }
 
-fn with_rows_kept(error: Error) -> Error {
+pub(crate) fn with_rows_kept(error: Error) -> Error {
     match error {
         Error::Connector(why) => Error::Connector(format!(
             "{}. Unsent rows are kept for the next start",

@@ -7,7 +7,7 @@ mod spool;
 use arrow::array::{Array, AsArray, RecordBatch};
 use plimsoll_engine::{Context, Error, Result};
 
-pub(crate) use self::exactly_once::{ExactlyOnce, Saved, Transactional};
+pub(crate) use self::exactly_once::{ExactlyOnce, Saved, Transactional, with_rows_kept};
 pub(crate) use self::retry::{Fault, Retries, while_opening};
 pub(crate) use self::spool::{Batch, Spool};
 use crate::format::without_line_ending;
@@ -18,6 +18,12 @@ pub(crate) struct Record<'a> {
     pub key: Option<&'a [u8]>,
     /// With none, the key is deleted.
     pub value: Option<&'a [u8]>,
+}
+
+impl Record<'_> {
+    pub fn size_bytes(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)
+    }
 }
 
 /// The first column holds the values, and the second, if there is one, the keys.

@@ -16,6 +16,8 @@ use crate::format::{
 
 /// How much of a file's start is remembered, to know the file again.
 const FINGERPRINT_BYTES: usize = 1024;
+/// How much of the text beside a bookmark is remembered, to know that nothing before it has moved.
+const LANDMARK_BYTES: usize = 512;
 
 /// A place between two records of a file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,14 +37,28 @@ impl Bookmark {
         Ok(postcard::from_bytes(bytes)?)
     }
 
-    pub fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).unwrap_or_default()
-    }
-
     /// Whether this could have been made in the file that begins with `start`.
     pub fn fits(&self, start: &[u8]) -> bool {
         let (len, hash) = self.fingerprint;
         len == 0 || start.get(..len).is_some_and(|start| plimsoll_engine::keys::hash(start) == hash)
+    }
+}
+
+/// The text beside a bookmark, which is saved after it. Format 1 had none.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Landmark {
+    pub offset: u64,
+    pub len: u64,
+    hash: u64,
+}
+
+impl Landmark {
+    pub fn after_bookmark(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes::<(Bookmark, Self)>(bytes).ok().map(|(_, landmark)| landmark)
+    }
+
+    pub fn is_start_of(&self, text: &[u8]) -> bool {
+        text.get(..self.len as usize).is_some_and(|start| plimsoll_engine::keys::hash(start) == self.hash)
     }
 }
 
@@ -233,9 +249,20 @@ impl Records for Text {
     }
 
     fn bookmark(&self, record: usize) -> Vec<u8> {
-        let Some(span) = self.records.get(record) else { return self.end.encode() };
-        let offset = self.start.offset + u64::from(span.start);
-        Bookmark { offset, lines_before: self.lines_before(record), ..self.start.clone() }.encode()
+        let bookmark = self.records.get(record).map_or_else(
+            || self.end.clone(),
+            |span| {
+                let offset = self.start.offset + u64::from(span.start);
+                Bookmark { offset, lines_before: self.lines_before(record), ..self.start.clone() }
+            },
+        );
+        // The chunk may end in a line ending that the file lacks.
+        let text = &self.bytes[..(self.end.offset - self.start.offset) as usize];
+        let from = ((bookmark.offset - self.start.offset) as usize).saturating_sub(LANDMARK_BYTES);
+        let beside = &text[from..text.len().min(from + LANDMARK_BYTES)];
+        let (offset, len) = (self.start.offset + from as u64, beside.len() as u64);
+        let landmark = Landmark { offset, len, hash: plimsoll_engine::keys::hash(beside) };
+        postcard::to_stdvec(&(bookmark, landmark)).unwrap_or_default()
     }
 }
 

@@ -12,7 +12,7 @@ use plimsoll_engine::{Error, IoContext, Result};
 use rustix::buffer::spare_capacity;
 use rustix::io::{pread, retry_on_intr};
 
-use super::cutter::Cutter;
+use super::cutter::{Cutter, Landmark};
 use super::unpack::{Bytes, Charset, Unpacked, unpack_file};
 use crate::format::Rest;
 
@@ -93,6 +93,7 @@ pub(super) struct RecordedFile {
     pub extent: Extent,
     pub charset: Charset,
     pub cutter: Cutter,
+    pub landmark: Option<Landmark>,
     /// From where the cutter goes on.
     pub text: Option<Text>,
 }
@@ -121,18 +122,28 @@ impl RecordedFile {
                 break;
             }
         }
-        let (is_same, offset) = (self.cutter.bookmark.fits(&start), self.cutter.bookmark.offset);
-        let (text, reached) = if is_plain {
-            (Text::Plain(self.extent.from(offset)), *len)
+        let offset = self.cutter.bookmark.offset;
+        let from = self.landmark.map_or(offset, |landmark| landmark.offset);
+        let mut is_same = self.cutter.bookmark.fits(&start);
+        // What lies from the landmark on, as far as it matters.
+        let mut beside = Vec::new();
+        let wanted = self.landmark.map_or(0, |landmark| landmark.len).max(offset - from);
+        let text = if is_plain {
+            is_same &= offset <= *len;
+            self.extent.from(from).take(wanted).read_to_end(&mut beside).doing("read", path)?;
+            Text::Plain(self.extent.from(offset))
         } else {
             // A compressed stream can only be read from its start.
             let mut text = Cursor::new(start).chain(text);
-            let skipped = io::copy(&mut text.by_ref().take(offset), &mut io::sink()).doing("read", path)?;
-            (Text::Unpacked(Box::new(text)), skipped)
+            is_same &= io::copy(&mut text.by_ref().take(from), &mut io::sink()).doing("read", path)? == from;
+            text.by_ref().take(wanted).read_to_end(&mut beside).doing("read", path)?;
+            let unread = beside.get((offset - from) as usize..).unwrap_or_default().to_vec();
+            Text::Unpacked(Box::new(Cursor::new(unread).chain(text)))
         };
-        if !is_same || reached < offset {
+        if !is_same || self.landmark.is_some_and(|landmark| !landmark.is_start_of(&beside)) {
             return Err(Error::Connector(format!(
-                "{} was replaced or cut short after its first {offset} bytes had been read",
+                "{} was edited, replaced or cut short after its first {offset} bytes had been read; put it back as \
+                 it was, or start again with a new state folder",
                 path.display()
             )));
         }

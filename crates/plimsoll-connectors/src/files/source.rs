@@ -7,7 +7,7 @@ use std::sync::Arc;
 use plimsoll_engine::source::{Nature, OpenSource, Partition, Source, SourceContext};
 use plimsoll_engine::{IoContext, Result};
 
-use super::cutter::{Bookmark, Cutter};
+use super::cutter::{Bookmark, Cutter, Landmark};
 use super::listing::Location;
 use super::pipe::Pipe;
 use super::recorded::{Extent, RecordedFile};
@@ -62,6 +62,10 @@ impl Source for FileSource {
         self.files.iter().map(|(_, extent)| extent.path.clone()).collect()
     }
 
+    fn rotates(&self) -> bool {
+        self.pipes.is_empty() && self.files.len() > 1
+    }
+
     fn nature(&self) -> Nature {
         if self.pipes.is_empty() { Nature::Recorded } else { Nature::Piped }
     }
@@ -73,6 +77,7 @@ impl Source for FileSource {
             let cutter = Cutter::new(self.reader.clone(), &name, bookmark.unwrap_or_default())?;
             let extent = Extent { stays_open: self.files.len() <= MAX_OPEN_FILES, ..extent };
             partitions.push(Box::new(RecordedFile {
+                landmark: context.bookmarks.get(&name).and_then(|bytes| Landmark::after_bookmark(bytes)),
                 name,
                 extent,
                 charset: self.charset,

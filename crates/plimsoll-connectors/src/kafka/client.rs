@@ -9,6 +9,7 @@ use plimsoll_engine::{Error, Result};
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
@@ -27,10 +28,6 @@ impl From<KafkaError> for Fault {
             other => other.rdkafka_error_code(),
         };
         match (code, &error) {
-            (Some(Code::MessageSizeTooLarge), _) => Self::Lasting(
-                "a row is too large; raise 'properties.max.request.size' and the topic's max.message.bytes"
-                    .into(),
-            ),
             (Some(code), _) if is_lasting(code) => Self::Lasting(error.to_string()),
             (_, KafkaError::ClientCreation(why)) => Self::Lasting(why.clone()),
             (_, KafkaError::Transaction(error)) => Self::Passing(error.to_string()),
@@ -49,6 +46,7 @@ fn is_lasting(code: Code) -> bool {
             | Code::InvalidTopic
             | Code::InvalidTransactionTimeout
             | Code::MessageBatchTooLarge
+            | Code::MessageSizeTooLarge
             | Code::NotImplemented
             | Code::TopicAuthorizationFailed
             | Code::TransactionalIdAuthorizationFailed
@@ -60,8 +58,8 @@ fn is_lasting(code: Code) -> bool {
 pub(super) struct Listener {
     properties: Properties,
     complaint: Mutex<Option<(Code, String)>>,
-    /// The first message that could not be delivered.
-    pub undelivered: Mutex<Option<KafkaError>>,
+    /// The messages that could not be delivered, in order.
+    pub undelivered: Mutex<Vec<(KafkaError, OwnedMessage)>>,
     /// Rises whenever a connection is lost or refused.
     pub disturbances: AtomicU64,
 }
@@ -109,8 +107,8 @@ impl ProducerContext for Listener {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = result {
-            self.undelivered.lock().get_or_insert_with(|| error.clone());
+        if let Err((error, message)) = result {
+            self.undelivered.lock().push((error.clone(), message.detach()));
         }
     }
 }

@@ -3,7 +3,8 @@
 use plimsoll_engine::source::Bookmarks;
 
 use super::extent_file;
-use super::positions::{Extent, Plan};
+use super::native::TopicId;
+use super::positions::{Bookmark, Extent, Plan};
 use super::source::plan_of;
 use super::topics::{PartitionId, Topics};
 use crate::table::TableSpec;
@@ -30,6 +31,14 @@ fn bookmarks_are_read() {
 }
 
 #[test]
+fn a_bookmark_has_its_topic_in_a_trailer() {
+    let bookmark = Bookmark { next: 300, bound: None, topic_id: TopicId::new(5), is_deleted: true };
+    assert_eq!(bookmark.encode(), b"\xd8\x04\x00\x01\x05\x01");
+    assert_eq!(Bookmark::decode(&bookmark.encode()), Ok(bookmark));
+    assert_eq!(Bookmark::decode(b"\xd8\x04\x00"), Ok(Bookmark { next: 300, ..Bookmark::default() }));
+}
+
+#[test]
 fn the_file_of_a_bounded_read_is_read() {
     const ASKED: &str = "Kafka topic a from earliest-offset to latest-offset";
     // One partition: its topic, its number, and its bookmark.
@@ -37,13 +46,14 @@ fn the_file_of_a_bounded_read_is_read() {
     let state = tempfile::tempdir().unwrap();
     let (folder, other) = (state.path(), state.path().join("other"));
     std::fs::write(folder.join("extent"), &kept).unwrap();
-    let plan = extent_file::read(folder, ASKED).unwrap().unwrap();
+    let mut plan = extent_file::read(folder, ASKED).unwrap().unwrap();
     assert_eq!(entries(&plan), [("a", 2, 300, Some(600))]);
     assert!(extent_file::read(folder, "something else").unwrap().is_none());
 
     assert!(extent_file::read(&other, ASKED).unwrap().is_none());
+    plan.values_mut().for_each(|bookmark| bookmark.topic_id = TopicId::new(u128::MAX));
     extent_file::write(&other, ASKED, &plan).unwrap();
-    assert_eq!(std::fs::read(other.join("extent")).unwrap(), kept);
+    assert_eq!(extent_file::read(&other, ASKED).unwrap(), Some(plan));
     std::fs::write(other.join("extent"), "").unwrap();
     assert!(extent_file::read(&other, ASKED).unwrap_err().to_string().contains("extent is damaged"));
 }

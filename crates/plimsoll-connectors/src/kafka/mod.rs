@@ -1,16 +1,21 @@
 //! The `kafka` connector, under the option names of Flink's.
 
+mod at_least_once;
 mod client;
+mod expired_marker;
 mod extent_file;
 mod group;
 #[cfg(test)]
 mod kept;
+mod native;
+mod news;
 mod partition;
 mod positions;
 mod producer;
 mod properties;
 mod sink;
 mod source;
+mod stamps;
 mod topics;
 mod transactions;
 mod upsert;
@@ -63,11 +68,11 @@ impl Connector for Kafka {
     }
 
     fn metadata(&self) -> Vec<(&'static str, DataType)> {
-        partition::metadata()
+        stamps::metadata()
     }
 
     fn arrival_metadata(&self) -> Option<&'static str> {
-        Some(partition::APPEND_TIME)
+        Some(stamps::APPEND_TIME)
     }
 
     fn source(

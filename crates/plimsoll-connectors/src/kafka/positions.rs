@@ -8,21 +8,36 @@ use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::client::{Consumer, REQUEST_LIMIT};
+use super::native::{TopicId, describe_topics};
 use super::topics::{PartitionId, Topics};
 use crate::delivery::Fault;
 use crate::options::{OptionError, Options};
 
 /// What is left to read of a partition.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Bookmark {
     pub next: i64,
     /// The first offset that is not to be read.
     pub bound: Option<i64>,
+    /// The topic that the offsets belong to. This and the next are stored in a trailer, which may be absent.
+    #[serde(skip)]
+    pub topic_id: Option<TopicId>,
+    /// The job has seen that the partition is gone, and owes nothing of it.
+    #[serde(skip)]
+    pub is_deleted: bool,
 }
 
 impl Bookmark {
     pub fn encode(self) -> Vec<u8> {
-        postcard::to_stdvec(&self).unwrap_or_default()
+        postcard::to_stdvec(&(self, self.topic_id, self.is_deleted)).unwrap_or_default()
+    }
+
+    pub fn decode(bytes: &[u8]) -> postcard::Result<Self> {
+        let (mut bookmark, trailer) = postcard::take_from_bytes::<Self>(bytes)?;
+        if !trailer.is_empty() {
+            (bookmark.topic_id, bookmark.is_deleted) = postcard::from_bytes(trailer)?;
+        }
+        Ok(bookmark)
     }
 
     pub fn is_at_bound(self) -> bool {
@@ -31,6 +46,12 @@ impl Bookmark {
 }
 
 pub(super) type Plan = BTreeMap<PartitionId, Bookmark>;
+
+/// A partition that has none was made after the job's first start, so all that it ever held is owed.
+pub(super) fn with_saved_place(id: PartitionId, saved: &Plan) -> (PartitionId, Bookmark) {
+    let bookmark = saved.get(&id).copied().unwrap_or_default();
+    (id, bookmark)
+}
 
 #[derive(Debug, Clone)]
 pub(super) enum Position {
@@ -95,11 +116,19 @@ impl Extent {
     }
 
     pub fn plan(&self, consumer: &Consumer, partitions: &[PartitionId]) -> Result<Plan, Fault> {
+        if partitions.is_empty() {
+            return Err(Fault::Passing("there is no such topic".into()));
+        }
+        // The ids come first, so that offsets of a deleted topic never go with the id of its successor.
+        let topics = describe_topics(consumer.client(), partitions)?;
         let starts = self.start.offsets(consumer, partitions)?;
         let bounds = self.bound.as_ref().map(|bound| bound.offsets(consumer, partitions)).transpose()?;
-        let bookmark =
-            |index: usize| Bookmark { next: starts[index], bound: bounds.as_ref().map(|all| all[index]) };
-        Ok(partitions.iter().enumerate().map(|(index, id)| (id.clone(), bookmark(index))).collect())
+        let entry = |(index, id): (usize, &PartitionId)| {
+            let (next, bound) = (starts[index], bounds.as_ref().map(|all| all[index]));
+            let topic_id = topics.get(&id.topic).and_then(|topic| topic.id);
+            (id.clone(), Bookmark { next, bound, topic_id, is_deleted: false })
+        };
+        Ok(partitions.iter().enumerate().map(entry).collect())
     }
 }
 
@@ -203,6 +232,12 @@ pub(super) fn offsets_in(
         }
     }
     Ok(partitions.iter().map(|id| offsets.get(&(id.topic.as_str(), id.number)).copied()).collect())
+}
+
+/// How far the client has handed out each of `partitions`. No broker is asked.
+pub(super) fn handed_out(consumer: &Consumer, partitions: &[PartitionId]) -> Vec<Option<i64>> {
+    let positions = consumer.position().ok().and_then(|list| offsets_in(&list, partitions).ok());
+    positions.unwrap_or_else(|| vec![None; partitions.len()])
 }
 
 fn parse_natural(text: &str) -> Result<i64, String> {

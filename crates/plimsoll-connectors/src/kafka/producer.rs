@@ -1,31 +1,40 @@
 //! Sends records to one topic, and waits out a broker that does not take them.
+//!
+//! librdkafka sends no batch while another of its partition is in flight, yet wakes its thread without pause
+//! for one that has lingered. So records go in rounds: they linger until the round is flushed, a round makes
+//! one batch for each partition, and the next round starts once it is confirmed.
 
-use std::thread::sleep;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::{Control, Result};
+use rdkafka::Message;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
 use super::client::{self, Listener, REQUEST_LIMIT};
+use super::native;
 use super::properties::Properties;
 use super::topics::Topics;
 use crate::delivery::{Fault, Record};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(1);
-/// `murmur2_random` puts a key where the Java client would.
-const DEFAULTS: [(&str, &str); 4] = [
-    ("linger.ms", "1"),
-    ("partitioner", "murmur2_random"),
-    ("queue.buffering.max.kbytes", "16384"),
+const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_ROUND_BYTES: usize = 16 << 20;
+/// Just under a topic's default `max.message.bytes`.
+const DEFAULT_BATCH_BYTES: usize = 1_000_000;
+/// The most that the protocol adds to a record, and to the batch of a request.
+const RECORD_OVERHEAD_BYTES: usize = 36;
+const REQUEST_OVERHEAD_BYTES: usize = 1024;
+
+/// `murmur2_random` puts a key where the Java client would. The topic's limit on a row is the one that counts.
+const DEFAULTS: [(&str, &str); 2] = [("partitioner", "murmur2_random"), ("message.max.bytes", "16777216")];
+const FIXED: [(&str, &str); 4] = [
+    ("enable.idempotence", "true"),
     ("delivery.report.only.error", "true"),
+    ("batch.num.messages", "1000000"),
+    ("batch.size", "1000000000"),
 ];
-/// librdkafka keeps one batch of a partition in flight, and spins while the next is full or has lingered.
-/// A transaction's rows come all at once, so they can linger for longer than a broker takes to answer.
-const IN_TRANSACTIONS: [(&str, &str); 1] = [("linger.ms", "10")];
-/// With room for less than two batches, the next is never full.
-const SHORT_QUEUE: [(&str, &str); 2] =
-    [("queue.buffering.max.kbytes", "1750"), ("queue.buffering.max.messages", "19000")];
 
 #[derive(Clone, Copy)]
 pub(super) enum Partitioner {
@@ -50,85 +59,158 @@ impl Destination {
         format!("write to Kafka topic {} at {}", self.topic, self.properties.servers())
     }
 
-    fn defaults(&self, is_transactional: bool) -> Vec<(&'static str, &'static str)> {
-        let mut defaults = DEFAULTS.to_vec();
-        if is_transactional {
-            defaults.extend(IN_TRANSACTIONS);
-            // The queue must have room for the largest row.
-            if matches!(self.partitioner, Partitioner::Fixed) && !self.properties.has("message.max.bytes") {
-                defaults.extend(SHORT_QUEUE);
-            }
-        }
-        defaults
+    pub fn topics(&self) -> Topics {
+        Topics::Named(vec![self.topic.clone()])
+    }
+
+    fn batch_bytes(&self) -> usize {
+        let wanted = self.properties.number("batch.size").unwrap_or(DEFAULT_BATCH_BYTES);
+        let request = self.properties.number("message.max.bytes").unwrap_or(usize::MAX);
+        wanted.min(request.saturating_sub(REQUEST_OVERHEAD_BYTES))
     }
 }
 
 pub(super) struct Producer {
     pub client: BaseProducer<Listener>,
+    /// The limit on a batch of several records. It shrinks whenever the broker finds one too large.
+    pub batch_bytes: usize,
+    /// How many have been flushed.
+    pub rounds: usize,
     destination: Destination,
     control: Control,
-    partitions: u64,
+    is_transactional: bool,
+    /// The bytes in the present round, by partition.
+    batches: Vec<usize>,
+    round_bytes: usize,
 }
 
 impl Producer {
-    /// Without a transaction, a record is tried for as long as it takes.
     pub fn new(destination: &Destination, transactional_id: Option<&str>, control: &Control) -> Result<Self> {
-        let mode = transactional_id.map_or(("message.timeout.ms", "0"), |id| ("transactional.id", id));
-        let defaults = destination.defaults(transactional_id.is_some());
-        let config = destination.properties.config(&defaults, &[("enable.idempotence", "true"), mode]);
-        let client = client::create(&destination.properties, &config)?;
-        Ok(Self { client, destination: destination.clone(), control: control.clone(), partitions: 1 })
+        let mode = match transactional_id {
+            // The linger must be shorter than the transaction's timeout, which is at least a second.
+            Some(id) => [("transactional.id", id), ("linger.ms", "900")],
+            // A record is tried for as long as it takes.
+            None => [("message.timeout.ms", "0"), ("linger.ms", "900000")],
+        };
+        let config = destination.properties.config(&DEFAULTS, &[FIXED.as_slice(), &mode].concat());
+        Ok(Self {
+            client: client::create(&destination.properties, &config)?,
+            batch_bytes: destination.batch_bytes(),
+            rounds: 0,
+            destination: destination.clone(),
+            control: control.clone(),
+            is_transactional: transactional_id.is_some(),
+            batches: vec![0],
+            round_bytes: 0,
+        })
     }
 
     pub fn find_topic(&mut self) -> Result<(), Fault> {
-        let found = Topics::Named(vec![self.destination.topic.clone()]).partitions(self.client.client());
-        self.partitions = found.map_err(|fault| self.explain(fault))?.len() as u64;
+        let found = self.destination.topics().partitions(self.client.client());
+        self.batches = vec![0; found.map_err(|fault| self.explain(fault))?.len().max(1)];
         Ok(())
     }
 
     pub fn explain(&self, fault: Fault) -> Fault {
-        self.client.poll(5 * POLL_INTERVAL);
+        self.client.poll(Duration::from_millis(5));
         self.client.context().explain(fault)
     }
 
-    /// `number` counts the sink's records.
-    pub fn send(&self, number: u64, record: Record) -> Result<(), Fault> {
-        loop {
-            let mut message = BaseRecord::<[u8], [u8]>::to(&self.destination.topic);
-            (message.key, message.payload) = (record.key, record.value);
-            message.partition = match self.destination.partitioner {
-                Partitioner::ByKey => None,
-                Partitioner::Fixed => Some(0),
-                Partitioner::RoundRobin => Some((number % self.partitions) as i32),
-            };
-            match self.client.send(message) {
-                Ok(()) => return Ok(()),
-                Err((KafkaError::MessageProduction(Code::QueueFull), _)) => {
-                    self.wait_for_at_most(self.client.in_flight_count() / 2)?;
-                }
-                Err((error, _)) => return Err(error.into()),
-            }
-        }
+    /// Adds the record to the round, which is flushed first if it is full. `number` counts the sink's records.
+    pub fn send(&mut self, number: u64, record: Record) -> Result<(), Fault> {
+        let partition = match self.destination.partitioner {
+            Partitioner::ByKey => None,
+            Partitioner::Fixed => Some(0),
+            Partitioner::RoundRobin => Some((number % self.batches.len() as u64) as i32),
+        };
+        self.send_to(partition, record)
     }
 
-    /// Takes in the reports of delivery that have come, and returns how many records still lack one.
-    pub fn unconfirmed(&self) -> Result<i32, Fault> {
+    /// Without a partition, the client picks one by the key.
+    fn send_to(&mut self, partition: Option<i32>, record: Record) -> Result<(), Fault> {
+        let batch = match partition {
+            Some(partition) => partition as usize % self.batches.len(),
+            None => native::partition_of(record.key.unwrap_or_default(), self.batches.len()),
+        };
+        let bytes = record.size_bytes() + RECORD_OVERHEAD_BYTES;
+        if self.batches[batch] + bytes > self.batch_bytes || self.round_bytes + bytes > MAX_ROUND_BYTES {
+            self.flush()?;
+        }
+        loop {
+            let mut message = BaseRecord::<[u8], [u8]>::to(&self.destination.topic);
+            (message.key, message.payload, message.partition) = (record.key, record.value, partition);
+            let Err((error, _)) = self.client.send(message) else { break };
+            match error.rdkafka_error_code() {
+                Some(Code::QueueFull) if self.round_bytes > 0 => self.flush()?,
+                Some(Code::QueueFull) => {
+                    return Err(too_large(record, "'properties.queue.buffering.max.kbytes'"));
+                }
+                Some(Code::MessageSizeTooLarge) => {
+                    return Err(too_large(record, "'properties.max.request.size'"));
+                }
+                _ => return Err(error.into()),
+            }
+        }
+        self.batches[batch] += bytes;
+        self.round_bytes += bytes;
+        Ok(())
+    }
+
+    /// Ends the round, and returns once the broker has it. A batch that proves too large is sent again in
+    /// smaller ones, unless it has spoilt a transaction.
+    pub fn flush(&mut self) -> Result<(), Fault> {
+        while std::mem::take(&mut self.round_bytes) > 0 {
+            self.batches.fill(0);
+            self.rounds += 1;
+            self.wait_for_reports()?;
+            let undelivered = std::mem::take(&mut *self.client.context().undelivered.lock());
+            self.shrink_batches(&undelivered)?;
+            for (error, message) in &undelivered {
+                if !is_too_large(error) {
+                    return Err(error.clone().into());
+                } else if self.is_transactional {
+                    return Err(Fault::Passing("a batch was too large".into()));
+                }
+                self.send_to(Some(message.partition()), record_of(message))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Kafka's limit is on a batch, so only a batch of one proves a row to be too large.
+    fn shrink_batches(&mut self, undelivered: &[(KafkaError, OwnedMessage)]) -> Result<(), Fault> {
+        let mut refused = BTreeMap::<_, Vec<_>>::new();
+        for (_, message) in undelivered.iter().filter(|(error, _)| is_too_large(error)) {
+            refused.entry(message.partition()).or_default().push(record_of(message));
+        }
+        let before = self.batch_bytes;
+        for batch in refused.values() {
+            if let [record] = batch[..] {
+                return Err(too_large(record, "the topic's max.message.bytes"));
+            }
+            let bytes: usize = batch.iter().map(|record| record.size_bytes() + RECORD_OVERHEAD_BYTES).sum();
+            self.batch_bytes = self.batch_bytes.min(bytes.min(before) / 2);
+        }
+        Ok(())
+    }
+
+    /// Takes in the reports that have come, and returns how many records still lack one.
+    fn unconfirmed(&self) -> i32 {
         let mut count = self.client.in_flight_count();
         loop {
             self.client.poll(Duration::ZERO);
             if std::mem::replace(&mut count, self.client.in_flight_count()) <= count {
-                break;
+                return count;
             }
         }
-        self.client.context().undelivered.lock().clone().map_or(Ok(count), |error| Err(error.into()))
     }
 
-    /// Waits until no more than `records` are unconfirmed.
-    pub fn wait_for_at_most(&self, records: i32) -> Result<(), Fault> {
+    fn wait_for_reports(&self) -> Result<(), Fault> {
         let (mut fewest, mut progressed_at, mut is_stuck) = (i32::MAX, Instant::now(), false);
         loop {
-            let unconfirmed = self.unconfirmed()?;
-            if unconfirmed <= records {
+            let (is_done, unconfirmed) =
+                (native::flush(self.client.client(), FLUSH_INTERVAL), self.unconfirmed());
+            if is_done {
                 if is_stuck {
                     self.control.set_trouble(&self.destination.subject(), None);
                     self.client.context().forget_complaint();
@@ -145,7 +227,18 @@ impl Producer {
                 self.control.set_trouble(&self.destination.subject(), Some(fault.into_reason()));
                 (progressed_at, is_stuck) = (Instant::now(), true);
             }
-            sleep(POLL_INTERVAL);
         }
     }
+}
+
+fn record_of(message: &OwnedMessage) -> Record<'_> {
+    Record { key: message.key(), value: message.payload() }
+}
+
+fn is_too_large(error: &KafkaError) -> bool {
+    matches!(error.rdkafka_error_code(), Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge))
+}
+
+fn too_large(record: Record, limit: &str) -> Fault {
+    Fault::Lasting(format!("a row of {} bytes is too large; raise {limit}", record.size_bytes()))
 }

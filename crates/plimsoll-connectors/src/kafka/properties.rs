@@ -1,6 +1,7 @@
 //! The `properties.*` options as librdkafka's settings, and the secrets among them.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
@@ -81,8 +82,8 @@ impl Properties {
         self.settings.get("bootstrap.servers").map_or("", String::as_str)
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.settings.contains_key(name)
+    pub fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.settings.get(name)?.trim().parse().ok()
     }
 
     pub fn group(&self) -> Option<&str> {
@@ -91,7 +92,12 @@ impl Properties {
 
     /// The user's settings override `defaults`, and `fixed` override the user's.
     pub fn config(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
-        let common = [("client.id", "plimsoll"), ("reconnect.backoff.max.ms", "2000")];
+        let common = [
+            ("client.id", "plimsoll"),
+            ("reconnect.backoff.max.ms", "2000"),
+            // A producer would otherwise make a mistyped topic, merely by asking for it.
+            ("allow.auto.create.topics", "false"),
+        ];
         let users = self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let all =
             common.into_iter().chain(defaults.iter().copied()).chain(users).chain(fixed.iter().copied());

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use plimsoll_engine::operators::{Sink, Writer};
-use plimsoll_engine::{Context, Error, Pending, Result};
+use plimsoll_engine::{Context, Result};
 
-use super::producer::{Destination, Partitioner, Producer};
+use super::at_least_once::AtLeastOnce;
+use super::producer::{Destination, Partitioner};
 use super::properties::Properties;
 use super::topics::Topics;
 use super::transactions::Transactions;
-use crate::delivery::{ExactlyOnce, Fault, Guarantee, Saved, records_of, while_opening};
+use crate::delivery::{ExactlyOnce, Guarantee, Saved};
 use crate::options::{OptionError, Options};
 
 pub(super) struct KafkaSink {
@@ -53,35 +53,6 @@ impl Sink for KafkaSink {
         }
         // The guarantee may have been lowered, and the last checkpoint's rows may still be owed.
         saved.map(|saved| self.open_exactly_once(context, saved)).transpose()?;
-        let mut producer = Producer::new(&self.destination, None, &context.control)?;
-        while_opening(&self.destination.action(), || producer.find_topic())?;
-        Ok(Box::new(AtLeastOnce { producer, action: self.destination.action(), sent: 0 }))
-    }
-}
-
-struct AtLeastOnce {
-    producer: Producer,
-    action: String,
-    sent: u64,
-}
-
-impl AtLeastOnce {
-    fn failure(&self, fault: Fault) -> Error {
-        self.producer.explain(fault).into_error(&self.action)
-    }
-}
-
-impl Writer for AtLeastOnce {
-    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        for record in records_of(batch) {
-            self.producer.send(self.sent, record).map_err(|fault| self.failure(fault))?;
-            self.sent += 1;
-        }
-        self.producer.unconfirmed().map(drop).map_err(|fault| self.failure(fault))
-    }
-
-    fn prepare(&mut self, _pending: &mut Pending) -> Result<Vec<u8>> {
-        self.producer.wait_for_at_most(0).map_err(|fault| self.failure(fault))?;
-        Ok(Vec::new())
+        Ok(Box::new(AtLeastOnce::open(&self.destination, &context.control)?))
     }
 }

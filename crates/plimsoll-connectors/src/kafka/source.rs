@@ -14,7 +14,7 @@ use super::client::{self, Consumer};
 use super::extent_file;
 use super::group::GroupCommitter;
 use super::partition::{Fetcher, KafkaPartition};
-use super::positions::{Bookmark, Extent, Plan, Position};
+use super::positions::{Bookmark, Extent, Plan, with_saved_place};
 use super::properties::Properties;
 use super::topics::{PartitionId, Topics};
 use super::watcher::{Background, Watcher, start_waker};
@@ -45,14 +45,16 @@ pub(super) struct KafkaSource {
 }
 
 impl KafkaSource {
-    /// A saved place outranks the start mode, and a partition that is new since then is read whole.
+    /// A saved place outranks the start mode, and a partition that is new since then is read from offset 0.
+    /// One that has vanished stays in the plan, since that may be a loss.
     fn live_plan(&self, consumer: &Consumer, saved: &Plan) -> Result<Plan, Fault> {
         let partitions = self.topics.partitions(consumer.client())?;
         if saved.is_empty() {
             return self.extent.plan(consumer, &partitions);
         }
-        let mut plan = Extent { start: Position::Earliest, bound: None }.plan(consumer, &partitions)?;
-        plan.iter_mut().for_each(|(id, bookmark)| *bookmark = *saved.get(id).unwrap_or(bookmark));
+        let mut plan = saved.clone();
+        plan.retain(|_, bookmark| !bookmark.is_deleted);
+        plan.extend(partitions.into_iter().map(|id| with_saved_place(id, saved)));
         Ok(plan)
     }
 
@@ -79,7 +81,7 @@ impl KafkaSource {
 
 pub(super) fn plan_of(bookmarks: &Bookmarks) -> Result<Plan> {
     let known = bookmarks.iter().filter_map(|(name, bytes)| Some((PartitionId::parse(name)?, bytes)));
-    known.map(|(id, bytes)| Ok((id, postcard::from_bytes::<Bookmark>(bytes)?))).collect()
+    known.map(|(id, bytes)| Ok((id, Bookmark::decode(bytes)?))).collect()
 }
 
 impl Source for KafkaSource {
@@ -124,8 +126,11 @@ impl Source for KafkaSource {
             subject,
             topics: self.topics.clone(),
             known,
+            saved,
             discovery_interval,
             found: found_sender,
+            probed_at: None,
+            missing_since: BTreeMap::new(),
         };
         let may_grow = discovery_interval.is_some();
         Ok(Box::new(OpenTopics { first, found, may_grow, committer, _watcher: watcher.start()? }))
@@ -151,7 +156,8 @@ impl OpenSource for OpenTopics {
 
     fn checkpointed(&mut self, bookmarks: &Bookmarks) -> Result<()> {
         if let Some(committer) = &self.committer {
-            let offsets = plan_of(bookmarks)?.into_iter().map(|(id, bookmark)| (id, bookmark.next));
+            let present = plan_of(bookmarks)?.into_iter().filter(|(_, bookmark)| !bookmark.is_deleted);
+            let offsets = present.map(|(id, bookmark)| (id, bookmark.next));
             committer.offer(offsets.collect::<BTreeMap<_, _>>());
         }
         Ok(())

@@ -71,7 +71,7 @@ impl Topics {
         }
     }
 
-    /// At least one.
+    /// Sorted. A pattern may match none.
     pub fn partitions(&self, client: &Client<Listener>) -> Result<Vec<PartitionId>, Fault> {
         let requests = match self {
             Self::Named(names) => names.iter().map(|name| Some(name.as_str())).collect(),
@@ -87,9 +87,7 @@ impl Topics {
                 }
                 match topic.error().map(Code::from) {
                     // It passes if the topic has only just been made, or the broker has only just started.
-                    Some(Code::UnknownTopicOrPartition) => {
-                        return Err(Fault::Passing(format!("there is no topic {name}")));
-                    }
+                    Some(Code::UnknownTopicOrPartition) => return Err(no_topic(name)),
                     Some(code) => return Err(KafkaError::MetadataFetch(code).into()),
                     None => {}
                 }
@@ -98,8 +96,12 @@ impl Topics {
             }
         }
         found.sort();
-        if found.is_empty() { Err(Fault::Passing("there is no such topic".into())) } else { Ok(found) }
+        Ok(found)
     }
+}
+
+pub(super) fn no_topic(name: &str) -> Fault {
+    Fault::Passing(format!("there is no topic {name}"))
 }
 
 fn checked_name(name: &str) -> Result<String, String> {

@@ -13,6 +13,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::Producer as _;
 
 use super::client::{self, Consumer, REQUEST_LIMIT};
+use super::expired_marker::Doubt;
 use super::positions::{list_of, offsets_in};
 use super::producer::{Destination, Producer};
 use super::topics::PartitionId;
@@ -20,7 +21,7 @@ use crate::delivery::{Batch, Fault, Retries, Spool, Transactional, while_opening
 
 /// A larger batch goes in several transactions, so that each ends well within the broker's timeout.
 const MAX_TRANSACTION_BYTES: usize = 8 << 20;
-const MAX_TRANSACTION_RECORDS: u64 = 200_000;
+const MAX_TRANSACTION_ROUNDS: usize = 64;
 const COMMIT_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Transactions {
@@ -30,8 +31,11 @@ pub(super) struct Transactions {
     control: Control,
     marker_reader: Consumer,
     producer: Producer,
-    /// The count of records that Kafka has, unless that is in doubt.
+    /// The count of records that Kafka has, unless the producer is new.
     committed: Option<u64>,
+    /// Kafka may have records beyond the spool's note: an earlier run may have sent them, or a commit went
+    /// unanswered.
+    is_in_doubt: bool,
 }
 
 impl Transactions {
@@ -51,6 +55,7 @@ impl Transactions {
             marker_reader,
             producer,
             committed: None,
+            is_in_doubt: true,
         })
     }
 
@@ -59,11 +64,17 @@ impl Transactions {
         let (subject, action) = (self.destination.subject(), self.destination.action());
         Retries { subject, action, control: self.control.clone(), limit: None }.persist(|is_retry| {
             if is_retry {
-                self.committed = None;
-                self.producer = Producer::new(&self.destination, Some(&self.id), &self.control)?;
+                self.renew_producer()?;
             }
             attempt(self).map_err(|fault| self.producer.explain(fault))
         })
+    }
+
+    fn renew_producer(&mut self) -> Result<()> {
+        let mut producer = Producer::new(&self.destination, Some(&self.id), &self.control)?;
+        producer.batch_bytes = self.producer.batch_bytes;
+        (self.producer, self.committed) = (producer, None);
+        Ok(())
     }
 
     fn marker_partition(&self) -> PartitionId {
@@ -82,10 +93,42 @@ impl Transactions {
         let found = self
             .marker_reader
             .committed_offsets(list_of([(&partition[0], Offset::Invalid)])?, REQUEST_LIMIT)?;
-        let marker = offsets_in(&found, &partition)?[0].unwrap_or(0) as u64;
-        // Kafka forgets a marker after a week, as it does any offset. The note lasts, but may lag.
+        let marker = offsets_in(&found, &partition)?[0];
         // Earlier batches were committed before this one was checkpointed.
-        Ok(*self.committed.insert(marker.max(self.spool.noted()).max(batch.first)))
+        let known = self.spool.noted().max(batch.first);
+        let committed = match marker {
+            Some(marker) => known.max(marker as u64),
+            None if self.is_in_doubt && known < batch.end => {
+                let Self { destination, id, spool, control, .. } = &*self;
+                Doubt { destination, group: id, spool, control, batch, known }.resolve()?
+            }
+            None => known,
+        };
+        self.spool.note(committed)?;
+        self.is_in_doubt = false;
+        // With a marker there before any record, a crash in the next transaction leaves no doubt.
+        if marker.is_none() {
+            self.producer.client.begin_transaction()?;
+            self.mark(committed)?;
+            self.producer.client.commit_transaction(COMMIT_LIMIT)?;
+        }
+        Ok(*self.committed.insert(committed))
+    }
+
+    fn send_in_batches_that_fit(&mut self, batch: &Batch) -> Result<(), Fault> {
+        loop {
+            let batch_bytes = self.producer.batch_bytes;
+            match self.send_rest(batch) {
+                // A mere abort would leave a gap in the producer's sequence numbers, which the broker refuses.
+                Err(Fault::Passing(_)) if self.producer.batch_bytes < batch_bytes => self.renew_producer()?,
+                Err(Fault::Lasting(why)) => {
+                    // An open transaction would hold up the topic's readers until its timeout.
+                    _ = self.producer.client.abort_transaction(REQUEST_LIMIT);
+                    return Err(Fault::Lasting(why));
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     fn send_rest(&mut self, batch: &Batch) -> Result<(), Fault> {
@@ -93,17 +136,22 @@ impl Transactions {
         let mut records = self.spool.read(batch, next)?;
         while next < batch.end {
             self.producer.client.begin_transaction()?;
-            let (mut bytes, last) = (0, batch.end.min(next + MAX_TRANSACTION_RECORDS));
-            while next < last && bytes < MAX_TRANSACTION_BYTES {
+            let (mut bytes, last_round) = (0, self.producer.rounds + MAX_TRANSACTION_ROUNDS);
+            while next < batch.end && bytes < MAX_TRANSACTION_BYTES && self.producer.rounds < last_round {
                 let record = records.next_record()?;
                 self.producer.send(next, record)?;
-                bytes += record.value.or(record.key).map_or(0, <[u8]>::len);
+                bytes += record.size_bytes();
                 next += 1;
             }
+            self.producer.flush()?;
             self.mark(next)?;
-            self.producer.wait_for_at_most(0)?;
+            self.is_in_doubt = true;
             self.producer.client.commit_transaction(COMMIT_LIMIT)?;
-            self.committed = Some(next);
+            // The caller notes the batch's end.
+            if next < batch.end {
+                self.spool.note(next)?;
+            }
+            (self.committed, self.is_in_doubt) = (Some(next), false);
         }
         Ok(())
     }
@@ -111,10 +159,7 @@ impl Transactions {
     fn mark(&self, count: u64) -> Result<(), Fault> {
         let marker = list_of([(&self.marker_partition(), Offset::Offset(count as i64))])?;
         let group = self.marker_reader.group_metadata().ok_or(KafkaError::Canceled)?;
-        let sent = self.producer.client.send_offsets_to_transaction(&marker, &group, COMMIT_LIMIT);
-        // A record that the broker refused spoils the transaction, and is the better explanation.
-        self.producer.unconfirmed()?;
-        Ok(sent?)
+        Ok(self.producer.client.send_offsets_to_transaction(&marker, &group, COMMIT_LIMIT)?)
     }
 }
 
@@ -124,6 +169,6 @@ impl Transactional for Transactions {
     }
 
     fn send(&mut self, batch: &Batch) -> Result<()> {
-        self.persist(|this| this.send_rest(batch))
+        self.persist(|this| this.send_in_batches_that_fit(batch))
     }
 }

@@ -1,4 +1,4 @@
-//! The threads beside a source: they check that the brokers answer, find new partitions, and wake the job.
+//! The threads beside a source: they check the brokers and the topics, find new partitions, and wake the job.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,83 +12,131 @@ use plimsoll_engine::{Control, IoContext, Result};
 use rdkafka::consumer::Consumer as _;
 
 use super::client::{self, REQUEST_LIMIT};
+use super::native::{describe_topics, last_fetched_end};
+use super::news::TRUST_LIMIT;
 use super::partition::{Fetcher, KafkaPartition};
-use super::positions::{Extent, Position, offsets_in};
-use super::topics::{PartitionId, Topics};
+use super::positions::{Plan, Position, handed_out, with_saved_place};
+use super::topics::{PartitionId, Topics, no_topic};
 use crate::delivery::Fault;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
-/// A broker that has not answered for this long may be lost, though no connection has broken.
-const TRUST_LIMIT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-
-/// What the watcher has last learnt.
-#[derive(Default)]
-pub(super) struct News {
-    /// When the leader of every partition last answered, and the count of disturbances before that.
-    answered: Option<(Instant, u64)>,
-    /// How far the client has handed out each partition. It counts transaction markers, which we never see.
-    pub positions: BTreeMap<PartitionId, i64>,
-}
-
-impl News {
-    pub fn is_reachable(&self, disturbances: u64) -> bool {
-        self.answered.is_some_and(|(at, before)| before == disturbances && at.elapsed() < TRUST_LIMIT)
-    }
-}
+/// A partition counts as deleted once it has been missing for this long. A new one may be unknown to some brokers.
+const MISSING_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Watcher {
     pub fetcher: Arc<Fetcher>,
     pub control: Control,
     pub subject: String,
     pub topics: Topics,
+    /// Sorted.
     pub known: Vec<PartitionId>,
+    /// As of the checkpoint that the job resumed from.
+    pub saved: Plan,
     pub discovery_interval: Option<Duration>,
     pub found: Sender<Box<dyn Partition>>,
+    /// When the ends of the partitions were last learnt.
+    pub probed_at: Option<Instant>,
+    pub missing_since: BTreeMap<PartitionId, Instant>,
 }
 
 impl Watcher {
     pub fn start(mut self) -> Result<Background> {
         Background::start("kafka-watcher", move |stop| {
             let (mut next_probe, mut discovered_at) = (Instant::now(), Instant::now());
-            while !stop.comes_within(POLL_INTERVAL) {
+            loop {
                 while self.fetcher.consumer.poll(Duration::ZERO).is_some() {}
-                if Instant::now() < next_probe {
-                    continue;
+                if Instant::now() >= next_probe {
+                    let has_watched = self.probed_at.is_some_and(|at| at.elapsed() < TRUST_LIMIT);
+                    let mut outcome = Ok(());
+                    if self.discovery_interval.is_some_and(|every| discovered_at.elapsed() >= every) {
+                        outcome = self.discover();
+                        discovered_at = Instant::now();
+                    }
+                    let outcome = self.probe(has_watched).and(outcome);
+                    let trouble = outcome.err().map(|fault| client::explain(&self.fetcher.consumer, fault));
+                    self.control.set_trouble(&self.subject, trouble.map(Fault::into_reason));
+                    next_probe = Instant::now() + PROBE_INTERVAL;
                 }
-                let mut outcome = self.probe();
-                if outcome.is_ok()
-                    && self.discovery_interval.is_some_and(|every| discovered_at.elapsed() >= every)
-                {
-                    outcome = self.discover().inspect(|()| discovered_at = Instant::now());
+                if stop.comes_within(POLL_INTERVAL) {
+                    break;
                 }
-                let trouble = outcome.err().map(|fault| client::explain(&self.fetcher.consumer, fault));
-                self.control.set_trouble(&self.subject, trouble.map(Fault::into_reason));
-                next_probe = Instant::now() + PROBE_INTERVAL;
             }
         })
     }
 
-    fn probe(&self) -> Result<(), Fault> {
-        let (Fetcher { consumer, news, .. }, disturbances) = (&*self.fetcher, self.fetcher.disturbances());
-        if let Err(fault) = Position::Latest.offsets(consumer, &self.known) {
-            consumer.context().disturbances.fetch_add(1, Ordering::Relaxed);
-            return Err(fault);
-        }
+    /// `has_watched` says that the last probe worked, and was only a moment ago.
+    fn probe(&mut self, has_watched: bool) -> Result<(), Fault> {
+        let disturbances = self.fetcher.disturbances();
+        let (present, ends) = self.find_ends(has_watched).inspect_err(|_| {
+            self.fetcher.consumer.context().disturbances.fetch_add(1, Ordering::Relaxed);
+        })?;
+        self.probed_at = Some(Instant::now());
+        let Fetcher { consumer, news, .. } = &*self.fetcher;
         consumer.context().forget_complaint();
-        let positions = consumer.position().ok().and_then(|list| offsets_in(&list, &self.known).ok());
-        let positions = self.known.iter().zip(positions.unwrap_or_default());
-        let positions = positions.filter_map(|(id, position)| Some((id.clone(), position?))).collect();
-        *news.lock() = News { answered: Some((Instant::now(), disturbances)), positions };
+        let (positions, mut news) = (handed_out(consumer, &present), news.lock());
+        for ((id, end), position) in present.iter().zip(ends).zip(positions) {
+            if let Some(sighting) = news.partitions.get_mut(id) {
+                (sighting.end, sighting.position) = (Some(end), position);
+            }
+        }
+        // A named topic is waited for, and its absence is not silence.
+        let is_named = matches!(self.topics, Topics::Named(_));
+        if let Some(id) = self.missing_since.keys().find(|id| is_named && id.number == 0) {
+            return Err(no_topic(&id.topic));
+        }
+        news.answered = Some((Instant::now(), disturbances));
         Ok(())
+    }
+
+    /// The partitions that exist, and their ends.
+    fn find_ends(&mut self, has_watched: bool) -> Result<(Vec<PartitionId>, Vec<i64>), Fault> {
+        let mut present = self.check_topics(has_watched)?;
+        while !present.is_empty() {
+            match Position::Latest.offsets(&self.fetcher.consumer, &present) {
+                Ok(ends) => return Ok((present, ends)),
+                Err(fault) => {
+                    // A topic may have been deleted just now.
+                    let before = std::mem::replace(&mut present, self.check_topics(has_watched)?);
+                    if present.len() >= before.len() {
+                        return Err(fault);
+                    }
+                }
+            }
+        }
+        Ok(Default::default())
+    }
+
+    /// Tells the partitions which topic they now belong to, if any, and returns those that exist.
+    fn check_topics(&mut self, has_watched: bool) -> Result<Vec<PartitionId>, Fault> {
+        let (client, now) = (self.fetcher.consumer.client(), Instant::now());
+        let topics = describe_topics(client, &self.known)?;
+        let (mut present, mut news) = (Vec::new(), self.fetcher.news.lock());
+        for id in &self.known {
+            let sighting = news.partitions.entry(id.clone()).or_default();
+            if let Some(topic) = topics.get(&id.topic).filter(|topic| id.number < topic.partitions) {
+                (sighting.checked_at, sighting.topic_id, sighting.is_deleted) = (Some(now), topic.id, false);
+                self.missing_since.remove(id);
+                present.push(id.clone());
+                continue;
+            }
+            let since = *self.missing_since.entry(id.clone()).or_insert_with(|| {
+                let end = sighting.end.filter(|_| has_watched);
+                sighting.end = end.map(|end| end.max(last_fetched_end(client, id).unwrap_or(end)));
+                now
+            });
+            if now - since >= MISSING_LIMIT {
+                (sighting.checked_at, sighting.is_deleted) = (Some(now), true);
+            }
+        }
+        Ok(present)
     }
 
     fn discover(&mut self) -> Result<(), Fault> {
         let mut new = self.topics.partitions(self.fetcher.consumer.client())?;
         new.retain(|id| self.known.binary_search(id).is_err());
         if !new.is_empty() {
-            let plan =
-                Extent { start: Position::Earliest, bound: None }.plan(&self.fetcher.consumer, &new)?;
+            let plan = new.iter().map(|id| with_saved_place(id.clone(), &self.saved)).collect();
             for partition in KafkaPartition::start_all(&self.fetcher, plan)? {
                 tracing::info!("found {}", partition.name());
                 _ = self.found.send(partition);

@@ -18,14 +18,14 @@ use std::time::Duration;
 
 use arrow::datatypes::Fields;
 use plimsoll_engine::operators::{Sink, Writer};
-use plimsoll_engine::{Context, Result, Zone};
+use plimsoll_engine::{Context, Error, Result, Zone};
 
 use self::buffered::{Buffered, Flushing};
 use self::client::Client;
 use self::marker::Marked;
 pub(crate) use self::rejects::log_kept_rejects;
 use self::server::Server;
-use crate::delivery::{ExactlyOnce, Guarantee, Saved};
+use crate::delivery::{ExactlyOnce, Guarantee, Saved, with_rows_kept};
 use crate::format::{Encoder, Format};
 use crate::options::OptionError;
 use crate::table::{Connector, SinkPlan, TableSpec, Takes};
@@ -136,8 +136,14 @@ impl Sink for PostgreSqlSink {
     }
 
     fn open(&self, context: &Context, saved: Option<&[u8]>) -> Result<Box<dyn Writer>> {
-        let is_resumed = saved.is_some();
-        let (saved, connect) = (Saved::decode(saved)?, || Client::open(&self.target, context, is_resumed));
+        let (is_resumed, saved) = (saved.is_some(), Saved::decode(saved)?);
+        let last_batch = saved.as_ref().map(|saved| saved.last_batch(&context.spill_folder));
+        let owes_rows = last_batch.is_some_and(|(spool, batch)| spool.unsent(&batch).is_some());
+        let connect = || match Client::open(&self.target, context, is_resumed) {
+            Err(_) if is_resumed && context.control.is_leaving() && !owes_rows => Err(Error::Stopped),
+            Err(error) if owes_rows => Err(with_rows_kept(error)),
+            client => client,
+        };
         if self.guarantee.is_exactly_once(context, &self.describe())? {
             let saved = saved.unwrap_or_else(|| Saved::fresh(context, "postgresql", "plimsoll"));
             return Ok(Box::new(self.open_exactly_once(context, saved, connect()?)?));

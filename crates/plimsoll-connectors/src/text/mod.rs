@@ -14,7 +14,7 @@ pub(crate) use grouped::without_zero_fraction;
 pub use grouped::{Mark, plain_number};
 pub(crate) use numbers::{ZEROS, parse_digits, value_of_digits};
 pub use numbers::{parse_boolean, parse_integer};
-pub use pattern::DatePattern;
+pub use pattern::{DatePattern, PatternPart, pattern_parts};
 pub use render::{Renderer, TimeStyle, renderer};
 pub(crate) use spelling::TIME_FORMAT;
 pub use spelling::{Habits, Spelling, TimeFormat};

@@ -1,7 +1,7 @@
 //! Java's date patterns, which Flink's functions take, in terms of chrono's.
 
 use chrono::format::{Fixed, Item, Parsed, StrftimeItems};
-use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime};
 use plimsoll_engine::Zone;
 
 use super::written::{Date, Written};
@@ -12,36 +12,64 @@ const MAX_TIME_BYTES: usize = 100;
 #[derive(Debug, PartialEq, Eq)]
 pub struct DatePattern {
     items: Vec<Item<'static>>,
-    pub has_offset: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PatternPart {
+    /// A letter, and how often it is repeated.
+    Field(char, usize),
+    /// Any other character, outside quotes.
+    Mark(char),
+    Quoted(char),
+}
+
+impl PatternPart {
+    pub fn unsupported(letter: char, count: usize) -> String {
+        format!("`{}` in a date pattern is not supported", letter.to_string().repeat(count))
+    }
+}
+
+pub fn pattern_parts(pattern: &str) -> Vec<PatternPart> {
+    let (mut parts, mut characters, mut in_quotes) = (Vec::new(), pattern.chars().peekable(), false);
+    while let Some(c) = characters.next() {
+        if c == '\'' && characters.next_if_eq(&c).is_none() {
+            in_quotes = !in_quotes;
+        } else if in_quotes {
+            parts.push(PatternPart::Quoted(c));
+        } else if c.is_ascii_alphabetic() {
+            parts.push(PatternPart::Field(c, 1 + std::iter::from_fn(|| characters.next_if_eq(&c)).count()));
+        } else {
+            parts.push(PatternPart::Mark(c));
+        }
+    }
+    parts
 }
 
 impl DatePattern {
     pub fn new(pattern: &str) -> Result<Self, String> {
-        let (mut translated, mut characters, mut in_quotes) =
-            (String::new(), pattern.chars().peekable(), false);
-        let mut has_offset = false;
-        while let Some(c) = characters.next() {
-            if c == '\'' && characters.next_if_eq(&c).is_none() {
-                in_quotes = !in_quotes;
-            } else if in_quotes || !c.is_ascii_alphabetic() {
-                translated.extend(std::iter::repeat_n(c, if c == '%' { 2 } else { 1 }));
-            } else {
-                let count = 1 + std::iter::from_fn(|| characters.next_if_eq(&c)).count();
-                let unknown =
-                    || format!("`{}` in a date pattern is not supported", c.to_string().repeat(count));
-                has_offset |= "Zx".contains(c);
-                translated.push_str(specifier(c, count).ok_or_else(unknown)?);
+        Self::of_parts(pattern_parts(pattern))
+    }
+
+    pub fn of_parts(parts: Vec<PatternPart>) -> Result<Self, String> {
+        let mut translated = String::new();
+        for part in parts {
+            match part {
+                PatternPart::Field(letter, count) => {
+                    translated +=
+                        specifier(letter, count).ok_or_else(|| PatternPart::unsupported(letter, count))?
+                }
+                PatternPart::Mark(c) | PatternPart::Quoted(c) => {
+                    translated.extend(std::iter::repeat_n(c, if c == '%' { 2 } else { 1 }))
+                }
             }
         }
-        Ok(Self { has_offset, ..Self::strftime(&translated)? })
+        Self::strftime(&translated)
     }
 
     /// A pattern as C and Python spell it.
     pub(super) fn strftime(pattern: &str) -> Result<Self, String> {
         let items = StrftimeItems::new(&pattern.replace(".%f", "%.f")).parse_to_owned();
-        items
-            .map(|items| Self { items, has_offset: false })
-            .map_err(|error| format!("bad date pattern: {error}"))
+        items.map(|items| Self { items }).map_err(|error| format!("bad date pattern: {error}"))
     }
 
     /// It is an error unless the pattern gives at least a month and a day.
@@ -99,28 +127,6 @@ impl DatePattern {
             .write_to(&mut text)
             .ok()
             .map(|()| text)
-    }
-
-    /// What the pattern leaves out is at its least. An offset is taken into account.
-    pub fn parse(&self, text: &str, century: Option<i64>) -> Option<NaiveDateTime> {
-        let mut parsed = Parsed::new();
-        chrono::format::parse(&mut parsed, text, self.items.iter()).ok()?;
-        // Each of these fails, harmlessly, if the text gave another value.
-        if parsed.ordinal().is_none() {
-            _ = (parsed.set_month(1), parsed.set_day(1));
-        }
-        if parsed.year_mod_100().is_none() {
-            _ = parsed.set_year(1970);
-        } else if let Some(century) = century {
-            _ = parsed.set_year_div_100(century);
-        }
-        _ = parsed.set_minute(0);
-        let time = if parsed.hour_mod_12().is_some() { parsed.to_naive_time().ok()? } else { NaiveTime::MIN };
-        parsed
-            .to_naive_date()
-            .ok()?
-            .and_time(time)
-            .checked_sub_signed(chrono::TimeDelta::seconds(parsed.offset().unwrap_or(0).into()))
     }
 }
 

@@ -57,6 +57,9 @@ pub fn renderer(column: &dyn Array, style: TimeStyle) -> Renderer<'_> {
             };
             let last_second = RefCell::new((None, Vec::new()));
             Box::new(move |row, out| {
+                if values[row].unsigned_abs() == i64::MAX as u64 {
+                    return write_infinity(values[row], out);
+                }
                 let ((second, nanos), (last, text)) = (split(values[row]), &mut *last_second.borrow_mut());
                 if last.replace(second) != Some(second) {
                     text.clear();
@@ -67,7 +70,9 @@ pub fn renderer(column: &dyn Array, style: TimeStyle) -> Renderer<'_> {
                 out.extend(zone.is_some().then_some(b'Z'));
             })
         }
-        DataType::Struct(_) | DataType::List(_) => crate::format::json_renderer(column, style),
+        DataType::Struct(_) | DataType::List(_) | DataType::Map(..) => {
+            crate::format::json_renderer(column, style)
+        }
         _ => {
             let formatter = ArrayFormatter::try_new(column, &FormatOptions::new());
             Box::new(move |row, out| {
@@ -110,8 +115,15 @@ fn write_date(days: i64, out: &mut Vec<u8>) {
             out.extend_from_slice(&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]);
         }
         Some(date) => _ = write!(out, "{date}"),
+        None if days.abs() == i64::from(i32::MAX) => write_infinity(days, out),
         None => _ = write!(out, "day {days}"),
     }
+}
+
+/// DuckDB stores it as the greatest count of days or of a time's unit.
+#[cold]
+fn write_infinity(sign: i64, out: &mut Vec<u8>) {
+    out.extend_from_slice(if sign < 0 { b"-infinity" } else { b"infinity" });
 }
 
 /// Whole seconds, and nanoseconds.

@@ -1,7 +1,7 @@
 //! Reads partitions ahead of the sequencer, within a budget, and notices when one has gone idle.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::prepare::Prepared;
 use crate::error::Result;
@@ -18,10 +18,16 @@ const MIN_CHUNK_BYTES: usize = 4 << 10;
 const LEAST_CHUNK_SHARE: f32 = 1.0 / 128.0;
 /// A quiet partition is asked again after an eighth of its silence so far, within these bounds.
 const POLL_BOUNDS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
+/// Quiet partitions are asked together, and rest at least this long for each, so that thousands stay cheap.
+const POLL_SPACING: Duration = Duration::from_micros(100);
 
 /// What the sequencer hears of a partition, in order.
 pub(crate) enum Delivery {
     Chunk(Box<Prepared>),
+    /// A growing file was read to its end, at a time when there were this many feeds.
+    Drained {
+        feeds: usize,
+    },
     /// It has had nothing to read for the idle time.
     Idle,
     End,
@@ -47,6 +53,8 @@ struct Feed {
     quiet_since: Option<Instant>,
     silent_since: Option<Instant>,
     is_idle: bool,
+    /// What the last [`Delivery::Drained`] said, if nothing has come since.
+    drained_at_feeds: usize,
     has_ended: bool,
     unread_rows: Option<u64>,
 }
@@ -57,6 +65,7 @@ pub(crate) struct ReadTask {
     wanted_bytes: usize,
     closing: bool,
     wakes: u64,
+    feeds: usize,
 }
 
 impl ReadTask {
@@ -99,6 +108,8 @@ impl Feeds {
     /// Feeds are numbered in the order in which they are added. `partition` is absent if it has ended.
     pub fn add(&mut self, table: usize, partition: Option<Box<dyn Partition>>, idle_timeout: Duration) {
         if partition.is_some() {
+            // A file may be taken to be continued by this one only after another look at it.
+            self.wake();
             self.due.push_back(self.feeds.len());
             self.open += 1;
         }
@@ -116,6 +127,7 @@ impl Feeds {
             quiet_since: None,
             silent_since: None,
             is_idle: false,
+            drained_at_feeds: 0,
             unread_rows: None,
         });
     }
@@ -172,7 +184,8 @@ impl Feeds {
                     .clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES)
                     .min(self.max_chunk_bytes.unwrap_or(usize::MAX));
                 let closing = self.closing.get(feed.table) == Some(&true);
-                return Some(ReadTask { feed: index, partition, wanted_bytes, closing, wakes: self.wakes });
+                let (wakes, feeds) = (self.wakes, self.feeds.len());
+                return Some(ReadTask { feed: index, partition, wanted_bytes, closing, wakes, feeds });
             }
         }
         None
@@ -203,6 +216,7 @@ impl Feeds {
                 self.undecoded.push_back(Undecoded { table: feed.table, gap, chunk });
                 // If the next reading finds nothing, nothing has come since now, however long that takes.
                 (feed.quiet_since, feed.silent_since, feed.is_idle) = (None, Some(now), false);
+                feed.drained_at_feeds = 0;
                 self.due.push_back(index);
             }
             Reading::Silent | Reading::Waiting => {
@@ -211,7 +225,14 @@ impl Feeds {
                 feed.silent_since =
                     matches!(reading, Reading::Silent).then(|| feed.silent_since.unwrap_or(now));
                 if let Some(since) = feed.silent_since.filter(|_| !feed.is_idle) {
-                    let time_left = feed.idle_timeout.saturating_sub(now - since);
+                    let grew_at = task.partition.grew_at();
+                    if grew_at.is_some() && feed.drained_at_feeds < task.feeds {
+                        feed.drained_at_feeds = task.feeds;
+                        feed.arriving.push_back(Some(Delivery::Drained { feeds: task.feeds }));
+                    }
+                    let unchanged_for = grew_at.and_then(|at| SystemTime::now().duration_since(at).ok());
+                    let silent_for = (now - since).max(unchanged_for.unwrap_or_default());
+                    let time_left = feed.idle_timeout.saturating_sub(silent_for);
                     feed.is_idle = time_left.is_zero();
                     if feed.is_idle {
                         feed.arriving.push_back(Some(Delivery::Idle));
@@ -221,8 +242,9 @@ impl Feeds {
                 }
                 if task.wakes == self.wakes {
                     self.resting.push(index);
-                    self.next_poll =
-                        Some(self.next_poll.map_or(now + rest, |next_poll| next_poll.min(now + rest)));
+                    let earliest = now + POLL_SPACING * self.resting.len() as u32;
+                    let next_poll = self.next_poll.map_or(now + rest, |next_poll| next_poll.min(now + rest));
+                    self.next_poll = Some(next_poll.max(earliest));
                 } else {
                     self.due.push_back(index);
                 }

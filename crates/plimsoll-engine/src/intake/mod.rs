@@ -6,6 +6,7 @@
 
 mod feeds;
 mod foresight;
+mod head;
 mod partition;
 mod prepare;
 mod sequencer;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::feeds::Delivery;
+use super::head::Head;
 use super::prepare::{EVENT_TIME_RANGE_MS, Prepared};
 use crate::error::Result;
 use crate::runtime::PartitionStatus;
@@ -20,7 +21,12 @@ pub(super) struct SavedPartition {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Activity {
+    /// A file that has no policy yet, and whose head is being read.
+    Unseen,
+    /// A file that has no policy yet, and whose turn has not come.
+    Unstarted,
     Active,
+    /// It holds nothing back until it gives more.
     Idle,
     Finished,
 }
@@ -45,12 +51,22 @@ pub(super) struct PartitionOrder {
     /// It went idle and has given nothing since. Unlike `activity`, a stop leaves this as it was.
     pub is_silent: bool,
     pub queue: VecDeque<Delivery>,
+    /// The chunks in the queue that the feed was told are used, so that it would read the rest of the head.
+    pub released_chunks: usize,
+    pub head: Option<Head>,
+    /// The first of the files whose policy it took over.
+    pub continues: Option<String>,
+    /// If it has been read to its end, how many feeds there were then.
+    pub drained_at_feeds: Option<usize>,
+    /// It has grown while this many feeds were known, so none of those continues it.
+    pub grew_at_feeds: usize,
+    pub has_given: bool,
     pub cursor: Option<Cursor>,
     pub bookmark: Option<Vec<u8>>,
 }
 
 impl PartitionOrder {
-    /// `first_bookmark` counts only if none was saved.
+    /// `first_bookmark` counts only if none was saved. It has a policy only if one was saved.
     pub fn new(
         name: String,
         feed: usize,
@@ -58,8 +74,7 @@ impl PartitionOrder {
         saved: SavedPartition,
         first_bookmark: Option<Vec<u8>>,
     ) -> Result<Self> {
-        let policy =
-            spec.map(|spec| saved.policy.map_or_else(|| Ok(spec.build()), |bytes| spec.restore(&bytes)));
+        let policy = spec.zip(saved.policy).map(|(spec, bytes)| spec.restore(&bytes));
         Ok(Self {
             name,
             feed,
@@ -69,6 +84,12 @@ impl PartitionOrder {
             activity: if saved.finished { Activity::Finished } else { Activity::Active },
             is_silent: false,
             queue: VecDeque::new(),
+            released_chunks: 0,
+            head: None,
+            continues: None,
+            drained_at_feeds: None,
+            grew_at_feeds: 0,
+            has_given: false,
             cursor: None,
             bookmark: saved.bookmark.map(ByteBuf::into_vec).or(first_bookmark),
         })
@@ -87,9 +108,17 @@ impl PartitionOrder {
             name: self.name.clone(),
             idle: self.policy.is_some() && self.is_silent && self.activity != Activity::Finished,
             watermark_ms: Some(self.watermark_ms()).filter(|ms| EVENT_TIME_RANGE_MS.contains(ms)),
+            continues: self.continues.clone(),
+            is_queued: self.activity == Activity::Unstarted,
             report: self.policy.as_ref().map(|policy| policy.report()).unwrap_or_default(),
             unread_rows: None,
         }
+    }
+
+    pub fn queued_chunks(&self) -> impl Iterator<Item = &Prepared> {
+        self.queue
+            .iter()
+            .filter_map(|delivery| if let Delivery::Chunk(chunk) = delivery { Some(&**chunk) } else { None })
     }
 
     /// Live partitions with no watermark take turns by chunk instead, so that none starves.

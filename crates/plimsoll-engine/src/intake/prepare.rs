@@ -26,6 +26,13 @@ pub(crate) struct Prepared {
     pub arrivals_ms: Option<ScalarBuffer<i64>>,
 }
 
+impl Prepared {
+    /// Its records, usable or not.
+    pub fn len(&self) -> usize {
+        self.batch.num_rows() + self.rejects.len()
+    }
+}
+
 pub(crate) fn prepare(table: &Table, chunk: Box<dyn Chunk>) -> Result<Prepared> {
     let size_bytes = chunk.size_bytes();
     let Decoded { batch, mut rejects, records } = chunk.decode()?;

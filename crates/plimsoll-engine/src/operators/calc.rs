@@ -105,7 +105,10 @@ impl Projection {
     fn process(&self, mut flow: Flow, identity: &Identity) -> Result<Flow> {
         let Projected { batch, kept, failures } = self.apply(&flow.rows.batch)?;
         for (row, reason) in failures {
-            flow.set_aside(row, Verdict::Rejected, identity, reason)?;
+            // A row that is taken back was rejected when it came.
+            if flow.rows.change(row).adds() {
+                flow.set_aside(row, Verdict::Rejected, identity, reason)?;
+            }
         }
         match kept {
             Some(kept) => flow.rows = flow.rows.derive(batch, &UInt32Array::from(kept))?,

@@ -8,7 +8,7 @@ use super::aggregate::{Accumulators, Aggregate, Argument, Totals};
 use super::keyed::{Logic, Turn};
 use crate::error::Result;
 use crate::flow::{Change, Rows};
-use crate::keys::prefetch;
+use crate::keys::{prefetch, word_bytes};
 
 /// When a key's changed result is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -121,6 +121,15 @@ impl Logic for GroupAggregate {
 
     fn is_spent(&self, group: &Group) -> bool {
         group.rows == 0
+    }
+
+    /// Carries are the last of the results.
+    fn upgrade(&self, group: &mut Group) {
+        self.accumulators.upgrade(&mut group.totals);
+        group
+            .shown
+            .iter_mut()
+            .for_each(|shown| shown.extend(word_bytes(0).repeat(self.accumulators.carries())));
     }
 
     fn answer_to_nothing(&self) -> Option<Vec<u8>> {

@@ -34,13 +34,20 @@ impl Blueprint for Limit {
     }
 
     fn create(&self, context: &Context, saved: Vec<Part>) -> Result<Box<dyn Operator>> {
-        let rows_left = saved.first().map_or(Ok(self.rows), Part::decode)?;
-        Ok(Box::new(Countdown { rows_left, job: self.ends_job.then(|| context.control.clone()) }))
+        let saved = saved.first().map(Part::decode_extended).transpose()?;
+        let (rows_left, until) = saved.unwrap_or((self.rows, None));
+        Ok(Box::new(Countdown {
+            rows_left,
+            until: until.unwrap_or(0),
+            job: self.ends_job.then(|| context.control.clone()),
+        }))
     }
 }
 
 struct Countdown {
     rows_left: u64,
+    /// One past the position of the last row that passed.
+    until: u64,
     job: Option<Control>,
 }
 
@@ -49,13 +56,16 @@ impl Operator for Countdown {
         let passed = self.rows_left.min(flow.rows.len() as u64);
         flow.rows = flow.rows.slice(0, passed as usize);
         self.rows_left -= passed;
-        if let Some(job) = self.job.take_if(|_| self.rows_left == 0) {
+        self.until = flow.rows.positions.last().map_or(self.until, |last| last + 1);
+        if let Some(job) = self.job.as_ref().filter(|_| self.rows_left == 0) {
+            // How much more is read before the job stops is chance, so none of that is logged.
+            flow.aside.retain(|row| row.position < self.until);
             job.finish();
         }
         Ok(flow)
     }
 
     fn save(&mut self) -> Result<Vec<Part>> {
-        Ok(vec![Part::encode(0, &self.rows_left)?])
+        Ok(vec![Part::encode(0, &(self.rows_left, self.until))?])
     }
 }

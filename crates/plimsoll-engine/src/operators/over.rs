@@ -99,6 +99,35 @@ impl Over {
         }
     }
 
+    /// How long after its last row a key is forgotten. As on Flink, that is half a range after it left the frame.
+    fn memory_ms(&self) -> Option<i64> {
+        match self.frame {
+            Frame::Range(Some(ms)) if self.lags.is_empty() => Some(ms + ms / 2 + 2),
+            _ => None,
+        }
+    }
+
+    /// As on Flink, a bounded frame takes a row that is behind if nothing as late has left for its key.
+    fn why_late(&self, time_ms: i64, history: &History, watermark_ms: i64) -> Option<String> {
+        let is_behind = time_ms < watermark_ms;
+        // In a silence rows leave at the watermark, and a peer of theirs may still come.
+        let has_missed =
+            |&last_ms: &i64| time_ms <= last_ms && (is_behind || matches!(self.frame, Frame::Range(_)));
+        match (history.last_ms.filter(has_missed), self.frame, self.memory_ms()) {
+            _ if is_behind && !self.frame.is_bounded() => Some(behind(time_ms, watermark_ms)),
+            (Some(last_ms), ..) => {
+                let [time, last] = [time_ms, last_ms].map(format_time);
+                Some(format!("its time is {time}, and its key's row at {last} has already left"))
+            }
+            (None, Frame::Range(Some(ms)), Some(memory_ms))
+                if history.last_ms.is_none() && time_ms - ms + memory_ms <= watermark_ms =>
+            {
+                Some(behind(time_ms, watermark_ms) + ", so any rows in its frame have been forgotten")
+            }
+            _ => None,
+        }
+    }
+
     /// Adds a row's totals to the frame, and drops those that are then too far back.
     fn slide(&self, frame: &mut Sliding, mut totals: Totals, number: i64, time_ms: i64) {
         self.accumulators.set_position(&mut totals, number.cast_unsigned());
@@ -198,17 +227,8 @@ impl Logic for Over {
 
     fn on_row(&self, input: &Input, row: usize, history: &mut History, turn: &mut Turn) -> Result<()> {
         let time_ms = input.times.as_ref().map_or(0, |times| times[row]);
-        if input.times.is_some() && time_ms < turn.watermark_ms {
-            // As on Flink, a bounded frame takes the row if nothing as late has left for its key.
-            turn.late = match history.last_ms.filter(|&last_ms| time_ms <= last_ms) {
-                _ if !self.frame.is_bounded() => Some(behind(time_ms, turn.watermark_ms)),
-                Some(last_ms) => Some(format!(
-                    "its time is {}, and its key's row at {} has already left",
-                    format_time(time_ms),
-                    format_time(last_ms)
-                )),
-                None => None,
-            };
+        if input.times.is_some() {
+            turn.late = self.why_late(time_ms, history, turn.watermark_ms);
         }
         if turn.late.is_none() {
             let waiting = Waiting {
@@ -229,14 +249,8 @@ impl Logic for Over {
 
     /// A row waits until the watermark has passed it, since more of its time may come until then.
     fn due_ms(&self, history: &History) -> Option<i64> {
-        match (history.waiting.front(), self.frame) {
-            (Some(row), _) => Some(row.time_ms + 1),
-            // Flink forgets a key half a range after its last row has left the frame.
-            (None, Frame::Range(Some(ms))) if self.lags.is_empty() => {
-                history.last_ms.map(|last_ms| last_ms + ms + ms / 2 + 2)
-            }
-            (None, _) => None,
-        }
+        let forgets_ms = || Some(history.last_ms? + self.memory_ms()?);
+        history.waiting.front().map(|row| row.time_ms + 1).or_else(forgets_ms)
     }
 
     fn on_timer(&self, time_ms: i64, history: &mut History, turn: &mut Turn) -> Result<()> {
@@ -255,6 +269,12 @@ impl Logic for Over {
 
     fn is_spent(&self, history: &History) -> bool {
         history.rows == 0
+    }
+
+    fn upgrade(&self, History { waiting, frame, .. }: &mut History) {
+        let framed = frame.older.iter_mut().chain(&mut frame.newer).map(|(_, totals)| totals);
+        let all = waiting.iter_mut().map(|row| &mut row.totals).chain(framed).chain(&mut frame.total);
+        all.for_each(|totals| self.accumulators.upgrade(totals));
     }
 
     fn lead_in_silence_ms(&self) -> i64 {

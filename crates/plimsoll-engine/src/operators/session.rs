@@ -81,13 +81,18 @@ impl Logic for Sessions {
     #[inline]
     fn on_row(&self, input: &Input, row: usize, timeline: &mut Timeline, turn: &mut Turn) -> Result<()> {
         let (start_ms, end_ms, open) = (input.times[row], input.times[row] + self.gap_ms, &mut timeline.open);
+        if open.is_empty() && timeline.closed_ms.is_none() {
+            // The key may have been forgotten, with sessions that closed up to here.
+            timeline.closed_ms = turn.watermark_ms.checked_sub(self.gap_ms + 1);
+        }
         let first = open.partition_point(|session| session.end_ms < start_ms);
         let touches = |open: &[Session], place: usize| {
             open.get(place).is_some_and(|session| session.start_ms <= end_ms)
         };
-        let closed_ms = timeline.closed_ms.filter(|&closed_ms| start_ms <= closed_ms);
-        if let Some(closed_ms) =
-            closed_ms.or((end_ms < turn.watermark_ms && !touches(open, first)).then_some(end_ms))
+        if let Some(closed_ms) = timeline
+            .closed_ms
+            .filter(|&closed_ms| start_ms <= closed_ms)
+            .or((end_ms < turn.watermark_ms && !touches(open, first)).then_some(end_ms))
         {
             let [time, end] = [start_ms, closed_ms].map(format_time);
             turn.late = Some(format!("its time is {time}, and sessions of its key have closed up to {end}"));

@@ -19,9 +19,15 @@ struct Signals {
     over: AtomicBool,
     status: Mutex<Status>,
     pool: Mutex<Weak<Pool>>,
+    parent: Option<Control>,
 }
 
 impl Control {
+    /// For a job within this one, which stops when this one is asked to.
+    pub(crate) fn child(&self) -> Self {
+        Self(Arc::new(Signals { parent: Some(self.clone()), ..Signals::default() }))
+    }
+
     pub fn status(&self) -> Status {
         let mut status = self.0.status.lock().clone();
         if let Some(pool) = self.pool() {
@@ -97,7 +103,7 @@ impl Control {
     }
 
     pub(super) fn wants_stop(&self) -> bool {
-        self.0.stop.load(Ordering::Relaxed)
+        self.0.stop.load(Ordering::Relaxed) || self.0.parent.as_ref().is_some_and(Self::wants_stop)
     }
 
     pub(super) fn wants_finish(&self) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::control::Control;
+use super::late_rate::check_late_rate;
 use super::pool::Pool;
 use super::status::Outcome;
 use crate::error::Result;
@@ -77,9 +78,16 @@ impl Coordinator {
             }
             if let Some(barrier) = completed {
                 let ending = barrier.is_last.then(|| outcome.unwrap_or(Outcome::Finished));
+                // A recorded input is judged whole, so that the verdict does not depend on when barriers fall.
+                let is_recorded =
+                    self.inputs.iter().all(|input| input.table.source.nature() == Nature::Recorded);
+                let has_ended = ending == Some(Outcome::Finished);
+                if !self.is_trial && (has_ended || !is_recorded) {
+                    check_late_rate(&self.control.status(), has_ended)?;
+                }
                 let gathered = std::mem::take(&mut *barrier.gathered.lock());
                 let rested_at = Instant::now() + gathered.saving * WORK_PER_SAVING;
-                self.complete(gathered, sent_at, ending == Some(Outcome::Finished))?;
+                self.complete(gathered, sent_at, has_ended)?;
                 next_barrier = next_barrier.map(|due| due.max(rested_at));
                 if let Some(ending) = ending {
                     return Ok(ending);

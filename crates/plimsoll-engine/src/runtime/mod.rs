@@ -4,6 +4,7 @@ mod chain;
 mod control;
 mod coordinator;
 mod explain;
+mod late_rate;
 mod launch;
 mod merge;
 mod pool;

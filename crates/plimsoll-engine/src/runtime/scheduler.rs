@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use plimsoll_tuning::Layout;
 
+use super::control::Control;
 use super::region::Region;
 use super::stage::StageTask;
 use super::task::{Done, Task};
@@ -56,6 +57,7 @@ pub(crate) struct Scheduler {
     has_sent_last_barrier: bool,
     /// Fails the job once all that was read before it has taken effect.
     doom: Option<Error>,
+    control: Control,
     failure: Option<Error>,
     has_failed: bool,
     /// A barrier that has passed every operator.
@@ -65,6 +67,7 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub(super) fn new(
         graph: &Graph,
+        control: Control,
         sequencer: Sequencer,
         table_outputs: Vec<Vec<(usize, usize)>>,
         regions: Vec<Region>,
@@ -89,6 +92,7 @@ impl Scheduler {
             input_is_over: false,
             has_sent_last_barrier: false,
             doom: None,
+            control,
             failure: None,
             has_failed: false,
             completed: None,
@@ -152,9 +156,13 @@ impl Scheduler {
         }
         if self.doom.is_some() {
             let is_still = self.regions.iter().all(|region| region.is_drained() && region.inbox.is_empty());
-            if let Some(doom) = self.doom.take_if(|_| is_still) {
-                self.fail(doom);
+            let doom = self.doom.take_if(|_| is_still)?;
+            // A `LIMIT` was met by the rows before it, so the job never needed to get that far.
+            if self.control.wants_finish() {
+                self.sequencer_has_more = true;
+                return self.next_turn_task();
             }
+            self.fail(doom);
             return None;
         }
         self.next_intake_task()
@@ -198,7 +206,7 @@ impl Scheduler {
         let affordable = (TICK_WORK.as_secs_f64() / slowest) as usize;
         self.tick_rows =
             affordable.min(self.tick_rows * growth).clamp(1, self.max_tick_rows.unwrap_or(MAX_FLOW_ROWS));
-        let reports = self.reported_at.elapsed() >= REPORT_INTERVAL;
+        let reports = news.barrier.is_some() || self.reported_at.elapsed() >= REPORT_INTERVAL;
         if reports {
             self.reported_at = Instant::now();
         }
@@ -231,7 +239,7 @@ impl Scheduler {
             Done::Decode { gap, prepared } => {
                 self.decoding -= 1;
                 self.tallies.intake[DECODE].spent += spent;
-                let records = (prepared.batch.num_rows() + prepared.rejects.len()) as u64;
+                let records = prepared.len() as u64;
                 [READ, DECODE].into_iter().for_each(|step| self.tallies.intake[step].rows_in += records);
                 self.feeds.finish_decode(gap, prepared);
             }

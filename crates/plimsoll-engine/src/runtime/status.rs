@@ -52,6 +52,10 @@ pub struct PartitionStatus {
     pub name: String,
     pub idle: bool,
     pub watermark_ms: Option<i64>,
+    /// The first of the files that it continues. The report covers them all.
+    pub continues: Option<String>,
+    /// A file whose first rows have been read, and whose turn has not come.
+    pub is_queued: bool,
     pub report: Report,
     /// The records that the service holds and the job has not read: Kafka's lag.
     pub unread_rows: Option<u64>,

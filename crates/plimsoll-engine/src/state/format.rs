@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Part, Signature};
 
 const MAGIC: &[u8; 8] = b"PLIMSOLL";
-const VERSION: u32 = 1;
+/// Format 2 only adds to the ends of parts, so format 1 reads as it is.
+const VERSION: u32 = 2;
 
 /// The whole state of a job at one position.
 pub(crate) struct Checkpoint {
@@ -57,7 +58,9 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Body<'_>, Unreadable> {
         return Err(Unreadable::Damaged("its checksum does not match"));
     }
     match u32::from_le_bytes(*version) {
-        VERSION => postcard::from_bytes(body).map_err(|_| Unreadable::Damaged("its body cannot be parsed")),
+        1..=VERSION => {
+            postcard::from_bytes(body).map_err(|_| Unreadable::Damaged("its body cannot be parsed"))
+        }
         other => Err(Unreadable::Version(other)),
     }
 }

@@ -41,6 +41,14 @@ impl Part {
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
         Ok(postcard::from_bytes(&self.bytes)?)
     }
+
+    /// Decodes a pair whose second half an earlier format did not save.
+    pub fn decode_extended<T: DeserializeOwned, Added: DeserializeOwned>(
+        &self,
+    ) -> Result<(T, Option<Added>)> {
+        let (first, rest) = postcard::take_from_bytes(&self.bytes)?;
+        Ok((first, (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?))
+    }
 }
 
 /// A file that no longer changes. It is copied into the state folder once, however many checkpoints hold it.

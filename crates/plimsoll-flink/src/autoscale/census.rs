@@ -55,7 +55,7 @@ impl<'a> Census<'a> {
         }
     }
 
-    pub fn processes(&self, may_stop_tasks: bool) -> Vec<Process> {
+    pub fn processes(&self) -> Vec<Process> {
         let process = |task_manager: &TaskManager| {
             let node = self.node_of(task_manager);
             let came_with_our_node =
@@ -66,8 +66,7 @@ impl<'a> Census<'a> {
                 slots: task_manager.slots,
                 used_slots: task_manager.used_slots,
                 foreign_slots: task_manager.foreign_slots,
-                is_ours: (came_with_our_node || self.record.processes.contains_key(&task_manager.id))
-                    && (may_stop_tasks || task_manager.used_slots == 0),
+                is_ours: came_with_our_node || self.record.processes.contains_key(&task_manager.id),
             }
         };
         // One that has just registered has not told of its slots yet.

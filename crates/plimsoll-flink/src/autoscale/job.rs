@@ -102,6 +102,12 @@ impl Job {
         {
             return cannot("with `scheduler-mode: reactive`, Flink always takes every slot");
         }
+        if !options.is_dry_run && !self.takes_checkpoints() {
+            return cannot(
+                "it takes no checkpoints, so each rescale would lose its state and its place in the input; \
+                 set `execution.checkpointing.interval`",
+            );
+        }
         Ok(())
     }
 

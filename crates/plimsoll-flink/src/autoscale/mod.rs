@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_tuning::elasticity::{Settings, Shape, ShapeResult};
+use plimsoll_tuning::elasticity::{Settings, Shape};
 
 use self::fleet::Fleet;
 pub use self::glimpse::Glimpse;
@@ -32,7 +32,7 @@ pub use self::provider::Provider;
 pub use self::ramp::RampStep;
 pub use self::report::Report;
 pub use self::session::Session;
-use self::store::{SHAPES, Store};
+use self::store::Store;
 use crate::submit::Translate;
 use crate::{Rest, Result};
 
@@ -65,7 +65,7 @@ fn prepare(rest: &Rest, options: Options) -> Result<(Hands, Arc<Store>)> {
     let Options { mut settings, provider, state, is_dry_run, tell, translate, .. } = options;
     let store = Arc::new(Store::open(state.as_deref(), is_dry_run)?);
     if let Some(provider) = &provider {
-        let benchmarked = Shape::best(&store.read::<Vec<ShapeResult>>(SHAPES)?);
+        let benchmarked = Shape::best(&store.read_shapes()?);
         settings.shape = provider.shape(benchmarked.unwrap_or(settings.shape));
     }
     let open = |provider| Fleet::open(provider, store.clone(), rest.url(), settings.give_up);

@@ -8,11 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::provider::is_plain_name;
 use super::store::{RECORD, Store};
-use crate::files::Versioned;
 use crate::{Error, Result};
-
-/// Raise it for a change that an older plimsoll would misread or lose. Earlier formats must still open.
-const FORMAT: u32 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Record {
@@ -54,7 +50,6 @@ impl Entry {
 
 impl Record {
     pub fn read(store: &Store) -> Result<Self> {
-        store.check_format(RECORD, FORMAT)?;
         let record: Self = store.read(RECORD)?;
         let entries = record.nodes.iter().chain(&record.processes);
         let odd = entries.flat_map(|(name, entry)| [name, &entry.node]).find(|name| !is_plain_name(name));
@@ -67,7 +62,7 @@ impl Record {
     }
 
     pub fn write(&self, store: &Store) -> Result<()> {
-        store.write(RECORD, &Versioned { format: FORMAT, content: self })
+        store.write(RECORD, self)
     }
 
     /// The processes, then the nodes, the newest of each first.

@@ -27,8 +27,6 @@ pub struct Session {
     pub(super) hands: Hands,
     pub(super) store: Arc<Store>,
     pub(super) autoscaler: Autoscaler,
-    /// Without them, the loss of a task ends the job.
-    takes_checkpoints: bool,
     interval: Duration,
     stop: Receiver<()>,
     started: Instant,
@@ -59,10 +57,6 @@ impl Session {
     pub fn open(rest: &Rest, id_or_name: &str, mut options: Options, stop: Receiver<()>) -> Result<Self> {
         let job = Job::find(rest, id_or_name)?;
         job.check_that_it_can_rescale(&options)?;
-        let takes_checkpoints = job.takes_checkpoints();
-        if !takes_checkpoints {
-            tracing::warn!("`{}` takes no checkpoints, so each rescale will lose its state", job.name);
-        }
         let (interval, show, now) = (options.interval, options.show.take(), Instant::now());
         let (hands, store) = prepare(rest, options)?;
         tracing::info!("watching `{}` ({}) every {interval:?}", job.name, job.id);
@@ -74,7 +68,6 @@ impl Session {
             job,
             hands,
             store,
-            takes_checkpoints,
             interval,
             stop,
             started: now,
@@ -140,6 +133,10 @@ impl Session {
         let found =
             self.job.was_found_by_name.then(|| Job::find(&self.job.rest, &self.job.name).ok()).flatten();
         let Some(job) = found.filter(|job| job.id != self.job.id) else { return false };
+        if !self.hands.is_dry_run && !job.takes_checkpoints() {
+            tracing::warn!("job {} has taken the name, and is left alone: it takes no checkpoints", job.id);
+            return false;
+        }
         tracing::info!("`{}` is now {}", job.name, job.id);
         (self.job, self.last_reading) = (job, None);
         true
@@ -200,7 +197,7 @@ impl Session {
         let census = Census::new(&task_managers, self.hands.fleet.as_ref());
         let observation = Observation {
             vertices: interval.as_ref().map(Interval::vertices).unwrap_or_default(),
-            processes: census.processes(self.takes_checkpoints),
+            processes: census.processes(),
             nodes: census.nodes(&self.job.rest),
         };
         let state = reading.state.clone();

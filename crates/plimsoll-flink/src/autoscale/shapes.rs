@@ -9,7 +9,6 @@ use super::job::Parallelism;
 use super::rates::{Interval, source_rows_per_s};
 use super::record::Item;
 use super::session::{Session, Sight};
-use super::store::SHAPES;
 use super::task_managers::TaskManager;
 use crate::{Error, Result};
 
@@ -29,7 +28,7 @@ impl Session {
                 waiting.extend(Shape::candidates(cores).into_iter().filter(|other| *other != shape));
             }
         }
-        self.store.write(SHAPES, &results)?;
+        self.store.write_shapes(&results)?;
         Ok(results)
     }
 

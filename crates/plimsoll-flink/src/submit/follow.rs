@@ -75,7 +75,7 @@ impl Run {
                     return Ok(Outcome::Detached);
                 }
                 Ok(None) => last_heard = Instant::now(),
-                Err(Error::Unreachable { .. } | Error::Refused { status: 500.., .. })
+                Err(Error::Unreachable { .. } | Error::Refused { status: 404 | 500.., .. })
                     if last_heard.elapsed() < PATIENCE =>
                 {
                     observer.progress("the JobManager does not answer", &self.record.totals);
@@ -84,6 +84,7 @@ impl Run {
                     // Nobody could take up a run that has no state folder.
                     if self.record.is_submitted && !self.folder.is_durable() {
                         _ = self.cancel();
+                        _ = self.folder.revoke_lease();
                     }
                     return Err(error);
                 }
@@ -100,11 +101,9 @@ impl Run {
     ) -> Result<Option<Outcome>> {
         let details = self.details()?.unwrap_or_default();
         self.collect(observer)?;
-        let state = details["state"].as_str().unwrap_or(if self.record.totals.has_ended {
-            "FINISHED"
-        } else {
-            "UNKNOWN"
-        });
+        let state = details["state"]
+            .as_str()
+            .unwrap_or_else(|| if self.has_finished_unseen() { "FINISHED" } else { "UNKNOWN" });
         if matches!(state, "FINISHED" | "CANCELED" | "FAILED" | "UNKNOWN") {
             return self.conclude(state, watch).map(Some);
         }
@@ -128,25 +127,33 @@ impl Run {
         if watch.cancelled_as.is_some() {
             return Ok(None);
         }
-        let has_enough = self.job.ends_after_rows.is_some_and(|rows| self.record.totals.rows_out >= rows);
+        let has_enough = self.has_enough() && !self.record.totals.has_ended;
         let is_overdue =
             |since: Instant| since.elapsed() > STOP_PATIENCE || !watch.has_run && !self.folder.is_durable();
         watch.cancelled_as = match self.too_many_rejects(false) {
             Some(why) => Some(Err(Error::Failed(why))),
             None if observer.is_output_closed() => Some(Ok(Outcome::OutputClosed)),
-            None if has_enough && !self.record.totals.has_ended => Some(Ok(Outcome::Finished)),
             None if watch.stop_request.is_none() && watch.stop_wanted_at.is_some_and(is_overdue) => {
-                Some(Ok(if self.folder.is_durable() { Outcome::Paused } else { Outcome::Interrupted }))
+                Some(Ok(match self.folder.is_durable() {
+                    true => Outcome::Paused,
+                    false if has_enough => Outcome::Finished,
+                    false => Outcome::Interrupted,
+                }))
             }
             None => None,
         };
         if watch.cancelled_as.is_some() {
             self.cancel().inspect_err(|_| watch.cancelled_as = None)?;
-        } else if observer.wants_stop() {
+        } else if observer.wants_stop() || has_enough {
+            // Unlike a cancellation, a stop waits until the last rows are committed.
             watch.stop_wanted_at.get_or_insert_with(Instant::now);
             self.stop(watch, is_running)?;
         }
         Ok(None)
+    }
+
+    fn has_enough(&self) -> bool {
+        self.job.ends_after_rows.is_some_and(|rows| self.record.totals.rows_out >= rows)
     }
 
     /// Flink has been known to start a job empty, or off its pins, and say nothing. Returns what was wrong.
@@ -222,7 +229,8 @@ impl Run {
     pub(super) fn cancel(&self) -> Result<()> {
         match self.rest.patch::<IgnoredAny>(&format!("/jobs/{}?mode=cancel", self.record.job), &json!({})) {
             // It has ended by itself.
-            Err(error) if matches!(error.status(), Some(404 | 409)) => Ok(()),
+            Err(error) if error.status() == Some(409) => Ok(()),
+            Err(error) if error.status() == Some(404) && !self.is_listed()? => Ok(()),
             other => other.map(drop),
         }
     }
@@ -230,6 +238,7 @@ impl Run {
     fn conclude(&mut self, state: &str, watch: &mut Watch) -> Result<Outcome> {
         let failed = |why: String| Err(Error::Failed(why));
         let outcome = match state {
+            "FINISHED" if watch.stop_request.is_some() && self.has_enough() => Ok(Outcome::Finished),
             "FINISHED" if !self.record.totals.has_ended => {
                 self.note_savepoint()?;
                 Ok(Outcome::Paused)
@@ -244,10 +253,10 @@ impl Run {
             }
             _ => failed(format!("{} no longer knows job {}", self.rest.url(), self.record.job)),
         };
-        self.record.is_submitted = false;
-        self.record.is_finished = self.record.totals.has_ended || matches!(outcome, Ok(Outcome::Finished));
+        self.record.is_finished =
+            state == "FINISHED" && self.record.totals.has_ended || matches!(outcome, Ok(Outcome::Finished));
         self.folder.keep(false);
-        self.folder.save(&self.record)?;
+        self.note_end()?;
         match &self.record.savepoint {
             _ if self.record.is_finished => self.folder.remove_snapshots_but(None),
             Some(savepoint) if state == "FINISHED" => self.folder.remove_snapshots_but(Some(savepoint)),

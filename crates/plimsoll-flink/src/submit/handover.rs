@@ -86,7 +86,7 @@ impl Run {
         argument["handover"] =
             json!({"folder": folder.to_string_lossy(), "limit_ms": LIMIT.as_millis() as u64});
         let (request, patient) =
-            (self.request(&id, &argument), self.rest.with_timeout(SUBMISSION_TIMEOUT + LIMIT));
+            (self.request(&id, argument), self.rest.with_timeout(SUBMISSION_TIMEOUT + LIMIT));
         let path = format!("/jars/{uploaded}/run");
         let launch = thread::spawn(move || patient.post::<IgnoredAny>(&path, &request));
 

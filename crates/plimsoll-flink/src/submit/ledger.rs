@@ -10,9 +10,11 @@ use serde_json::Value;
 
 use super::record::entries;
 use super::{Observer, Run};
-use crate::files::cannot;
+use crate::files::{cannot, too_new};
 use crate::{Error, Result};
 
+/// Of a file, whose first line gives it. One with no such line has format 1.
+const FORMAT: u64 = 1;
 const MIN_RECORDS_FOR_SHARE: u64 = 1000;
 
 /// Of the whole run, across resumes, as of its last checkpoint.
@@ -104,6 +106,11 @@ impl Run {
         let (mut late, mut rejected, mut logged) = (Vec::new(), Vec::new(), HashSet::new());
         for (kind, json) in text.lines().filter_map(|line| line.split_once(' ')) {
             match kind {
+                "format" => match serde_json::from_str(json).map_err(damaged)? {
+                    ..=FORMAT => {}
+                    later => return Err(too_new(file, later)),
+                },
+                "warning" => tracing::warn!("{}", serde_json::from_str::<String>(json).map_err(damaged)?),
                 "row" => printed.rows.push(serde_json::from_str(json).map_err(damaged)?),
                 "line" => printed.lines.push(serde_json::from_str(json).map_err(damaged)?),
                 "counts" => totals.add(serde_json::from_str(json).map_err(damaged)?),
@@ -177,5 +184,45 @@ fn place_of(entry: &Value) -> String {
     match entry["input"].as_str() {
         Some(input) => format!("{input}, {unit} {}", entry["position"]),
         None => entry["operator"].as_str().unwrap_or_default().into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::{Observer, Printed, Totals};
+    use crate::Result;
+
+    impl Observer for Vec<String> {
+        fn print(&mut self, printed: Printed) -> Result<()> {
+            self.extend(printed.lines);
+            Ok(())
+        }
+
+        fn progress(&mut self, _: &str, _: &Totals) {}
+
+        fn wants_stop(&self) -> bool {
+            false
+        }
+
+        fn is_output_closed(&self) -> bool {
+            false
+        }
+    }
+
+    #[test]
+    fn a_file_with_no_format_is_read_and_one_of_a_later_format_is_left() {
+        let (state, mut lines) = (tempfile::tempdir().unwrap(), Vec::new());
+        let mut run = crate::submit::tests::open(&[], Some(state.path()));
+        let file = |number: usize| state.path().join(format!("ledger/part-a-{number}"));
+        fs::create_dir(state.path().join("ledger")).unwrap();
+        for (number, head) in ["", "format 1\n", "format 2\n"].iter().enumerate() {
+            fs::write(file(number), format!("{head}line \"{number}\"\ncounts {{\"rows_out\":1}}\n")).unwrap();
+        }
+        let error = run.collect(&mut lines).unwrap_err().to_string();
+        assert!(error.ends_with("part-a-2 has format 2, which needs a newer plimsoll"), "{error}");
+        assert_eq!((lines.join(" "), run.totals().rows_out), ("0 1".into(), 2));
+        assert!(file(2).exists());
     }
 }

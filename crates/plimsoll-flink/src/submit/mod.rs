@@ -2,6 +2,9 @@
 //!
 //! A run lives in a folder that the cluster can see too. It holds Flink's checkpoints and savepoints, the
 //! job's ledger, and the record of the run, so any process can take up a run where another left it.
+//!
+//! No answer from a cluster proves that a job will never run. So a job runs only while its lease, a file, is in
+//! the folder, and that is taken away before another job is submitted.
 
 mod follow;
 mod handover;
@@ -13,7 +16,8 @@ mod sites;
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -32,9 +36,12 @@ use crate::json::{items, text};
 use crate::{Error, Rest, Result};
 
 /// Of the launcher's argument.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 /// The JobManager plans the job before it answers.
 const SUBMISSION_TIMEOUT: Duration = Duration::from_secs(300);
+/// After a submission that gets no answer, the job is looked for this long.
+const SEARCH_TIME: Duration = Duration::from_secs(60);
+const SEARCH_INTERVAL: Duration = Duration::from_millis(500);
 /// A job whose input ends fails after this many restarts in a row. Others follow the cluster's rule.
 const BOUNDED_RESTARTS: u32 = 5;
 
@@ -118,21 +125,17 @@ impl Run {
             return Ok(Standing::Idle);
         }
         let details = self.details()?;
-        match details.as_ref().and_then(|details| details["state"].as_str()) {
-            Some("FINISHED") => {
-                self.collect(observer)?;
-                if self.record.totals.has_ended {
-                    return Ok(Standing::Submitted);
-                }
-                self.note_savepoint()?;
-            }
-            Some("FAILED" | "CANCELED") => {}
-            Some(_) => return Ok(Standing::Submitted),
+        let state = details.as_ref().and_then(|details| details["state"].as_str());
+        if !matches!(state, None | Some("FINISHED" | "FAILED" | "CANCELED")) {
+            return Ok(Standing::Submitted);
+        }
+        self.collect(observer)?;
+        match state {
+            Some("FINISHED") if self.record.totals.has_ended => return Ok(Standing::Submitted),
+            Some("FINISHED") => self.note_savepoint()?,
+            Some(_) => {}
+            None if self.has_finished_unseen() => return Ok(Standing::Submitted),
             None => {
-                self.collect(observer)?;
-                if self.record.totals.has_ended {
-                    return Ok(Standing::Submitted);
-                }
                 if self.folder.is_checkpointed_within(3 * self.job.checkpoint_interval) {
                     return Err(Error::Failed(format!(
                         "{} does not know job {}, which made a checkpoint a moment ago and may be running on \
@@ -143,8 +146,13 @@ impl Run {
                 }
             }
         }
-        self.record.is_submitted = false;
-        self.folder.save(&self.record).map(|()| Standing::Idle)
+        self.note_end().map(|()| Standing::Idle)
+    }
+
+    /// A job that died just after its input ended may not have published all its output. Only one that has
+    /// finished leaves no checkpoint.
+    fn has_finished_unseen(&self) -> bool {
+        self.record.totals.has_ended && !self.folder.has_checkpoint_of(&self.record.job)
     }
 
     /// Fails if the job's text is not the one that the state, or the running job, came from.
@@ -172,27 +180,43 @@ impl Run {
             tracing::warn!("{warning}");
         }
         let (uploaded, id) = (self.rest.upload_jar(&jar)?, random_id());
-        let request = self.request(&id, &self.argument(pins.as_ref()));
+        let request = self.request(&id, self.argument(pins.as_ref()));
         self.note_submission(id, pins)?;
         let patient = self.rest.with_timeout(SUBMISSION_TIMEOUT);
         let answer = patient.post(&format!("/jars/{uploaded}/run"), &request);
+        let submitted = self.submitted(answer);
         _ = self.rest.delete::<IgnoredAny>(&format!("/jars/{uploaded}"));
-        self.submitted(answer)
+        submitted
     }
 
-    /// Only a refusal by Flink itself, and not silence or a gateway's error, shows that no job has started.
+    /// After silence or a gateway's error, the job may start all the same.
     fn submitted(&mut self, answer: Result<IgnoredAny>) -> Result<()> {
         let is_refused = matches!(answer, Err(Error::Refused { status, .. }) if status <= 500);
         let error = match self.launched(answer) {
             Err(error) if !is_refused => error,
             settled => return settled,
         };
-        self.folder.keep(true);
-        let advice = match self.folder.is_durable() {
-            true => "once the cluster lists it, the same command watches it".to_owned(),
-            false => format!("cancel it on the cluster, and then remove {}", self.folder.path().display()),
+        tracing::warn!("{error}; looking for the job on the cluster");
+        let (started, mut details) = (Instant::now(), self.details());
+        while !matches!(details, Ok(Some(_))) && started.elapsed() < SEARCH_TIME {
+            sleep(SEARCH_INTERVAL);
+            details = self.details();
+        }
+        let advice = match details {
+            Ok(Some(_)) => {
+                self.folder.keep(true);
+                return Ok(());
+            }
+            Err(_) if self.folder.is_durable() => {
+                "may have started; the same command watches it, or starts it"
+            }
+            Err(_) => "is called off; if it has started, it fails at its next checkpoint",
+            Ok(None) => {
+                self.note_end()?;
+                "has not started, and is called off"
+            }
         };
-        Err(Error::Failed(format!("{error}. Job {} may start all the same; {advice}", self.record.job)))
+        Err(Error::Failed(format!("{error}. Job {} {advice}", self.record.job)))
     }
 
     fn choose_restore_point(&mut self) -> Result<()> {
@@ -210,6 +234,15 @@ impl Run {
     fn note_submission(&mut self, id: String, pins: Option<Pins>) -> Result<()> {
         (self.record.job, self.record.is_submitted, self.record.pins) = (id, true, pins);
         self.record.signature.clone_from(&self.job.signature);
+        self.folder.grant_lease(&self.record.job)?;
+        self.folder.save(&self.record)
+    }
+
+    fn note_end(&mut self) -> Result<()> {
+        self.record.is_submitted = false;
+        // A job that is resumed comes to the end of its input again.
+        self.record.totals.has_ended &= self.record.is_finished;
+        self.folder.revoke_lease()?;
         self.folder.save(&self.record)
     }
 
@@ -220,7 +253,8 @@ impl Run {
         }
     }
 
-    fn request(&self, id: &str, argument: &Value) -> Value {
+    fn request(&self, id: &str, mut argument: Value) -> Value {
+        argument["lease"] = self.folder.lease(id).to_string_lossy().into();
         json!({
             "entryClass": "plimsoll.flink.launcher.Launcher",
             "jobId": id,
@@ -259,8 +293,8 @@ impl Run {
         }
         let mut argument = json!({
             "format": FORMAT, "name": self.job.name, "run": self.record.run, "steps": self.job.steps,
-            "folder": self.folder.path().to_string_lossy(), "is_durable": self.folder.is_durable(),
-            "strict": self.job.origin.strict, "settings": settings,
+            "folder": self.folder.path().to_string_lossy(), "strict": self.job.origin.strict,
+            "settings": settings,
         });
         if let Some(Pins { parts, sites, parallelism, .. }) = pins {
             argument["pins"] = json!({"parts": parts, "sites": sites, "parallelism": parallelism});
@@ -288,10 +322,21 @@ impl Run {
 
     /// There are none if the cluster does not know the job.
     fn details(&self) -> Result<Option<Value>> {
-        match self.rest.get(&format!("/jobs/{}", self.record.job)) {
-            Err(error) if error.status() == Some(404) => Ok(None),
+        let get = || self.rest.get(&format!("/jobs/{}", self.record.job));
+        match get() {
+            Err(error) if error.status() == Some(404) => self.is_listed()?.then(get).transpose(),
             other => other.map(Some),
         }
+    }
+
+    /// A 404 may be a proxy's. Only Flink's own list shows that a job is not there.
+    fn is_listed(&self) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Listing {
+            jobs: Vec<Value>,
+        }
+        let listing: Listing = self.rest.get("/jobs/overview")?;
+        Ok(listing.jobs.iter().any(|job| job["jid"] == self.record.job))
     }
 
     fn redact(&self, message: &str) -> String {
@@ -319,7 +364,7 @@ mod tests {
     use crate::{Connection, Error, Rest};
 
     /// The tests hand it answers, and it sends nothing.
-    fn open(secrets: &[&str], state: Option<&Path>) -> Run {
+    pub(super) fn open(secrets: &[&str], state: Option<&Path>) -> Run {
         let rest = Rest::new(&Connection { url: "flink.invalid".into(), ..Connection::default() }).unwrap();
         let job = Job {
             origin: Origin {
@@ -356,18 +401,5 @@ mod tests {
         let start = "x".repeat(1995);
         let error = run.launched(Err(refusal(400, &format!("{start}open-sesame is wrong")))).unwrap_err();
         assert_eq!(error.to_string(), format!("{start}*** i"));
-    }
-
-    #[test]
-    fn a_hidden_folder_stays_unless_flink_has_refused_the_job() {
-        let silence = Error::Unreachable { url: String::new(), cause: "timeout".into() };
-        for (error, stays) in [(silence, true), (refusal(504, ""), true), (refusal(400, ""), false)] {
-            let mut run = open(&[], None);
-            let folder = run.folder.path().to_owned();
-            let message = run.submitted(Err(error)).unwrap_err().to_string();
-            drop(run);
-            assert_eq!(std::fs::remove_dir_all(&folder).is_ok(), stays, "{message}");
-            assert_eq!(message.contains(&folder.display().to_string()), stays, "{message}");
-        }
     }
 }

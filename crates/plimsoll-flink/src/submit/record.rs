@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -16,6 +17,7 @@ use crate::{Error, Result};
 const RECORD: &str = "run.json";
 /// Raise it for a change that an older plimsoll would misread or lose. Earlier formats must still open.
 const FORMAT: u32 = 1;
+const LEASE_PREFIX: &str = "lease-";
 
 /// It holds no secret.
 #[derive(Default, Serialize, Deserialize)]
@@ -52,6 +54,16 @@ pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+/// Flink's files are as open as its umask leaves them, so the folder shuts out all but those who may write to it.
+fn close_to_readers(folder: &Path) -> std::io::Result<()> {
+    let mode = folder.metadata()?.permissions().mode();
+    let readers: u32 = [0o070, 0o007].into_iter().filter(|class| mode & class & 0o022 == 0).sum();
+    if mode & readers == 0 {
+        return Ok(());
+    }
+    fs::set_permissions(folder, fs::Permissions::from_mode(mode & !readers))
+}
+
 impl Folder {
     pub fn open(state: Option<&Path>) -> Result<Self> {
         let given = state.map_or_else(|| format!(".plimsoll-{}", &random_id()[..8]).into(), Path::to_owned);
@@ -70,6 +82,7 @@ impl Folder {
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(Error::Failed(format!("another process is using {}", given.display())));
         }
+        close_to_readers(&path).map_err(cannot("shut other users out of", &given))?;
         Ok(Self { path, is_durable: state.is_some(), is_in_use: false, _lock: lock })
     }
 
@@ -98,6 +111,26 @@ impl Folder {
         write_json(&self.path, RECORD, &Versioned { format: FORMAT, content: record })
     }
 
+    /// The job starts, and completes each checkpoint, only while this file exists.
+    pub fn lease(&self, job: &str) -> PathBuf {
+        self.path.join(format!("{LEASE_PREFIX}{job}"))
+    }
+
+    pub fn grant_lease(&self, job: &str) -> Result<()> {
+        self.revoke_lease()?;
+        let lease = self.lease(job);
+        plimsoll_disk::private_file().write(true).open(&lease).map(drop).map_err(cannot("write", &lease))
+    }
+
+    pub fn revoke_lease(&self) -> Result<()> {
+        let is_lease = |file: &PathBuf| {
+            file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(LEASE_PREFIX))
+        };
+        entries(&self.path)
+            .filter(is_lease)
+            .try_for_each(|lease| fs::remove_file(&lease).map_err(cannot("remove", &lease)))
+    }
+
     fn snapshots(&self) -> impl Iterator<Item = PathBuf> {
         let checkpoints = entries(&self.path.join("checkpoints")).flat_map(|job| entries(&job));
         checkpoints.chain(entries(&self.path.join("savepoints")))
@@ -107,6 +140,10 @@ impl Folder {
     pub fn newest_snapshot(&self, other: Option<&Path>) -> Option<(SystemTime, PathBuf)> {
         let dated = |point: PathBuf| Some((point.join("_metadata").metadata().ok()?.modified().ok()?, point));
         self.snapshots().chain(other.map(Path::to_owned)).filter_map(dated).max()
+    }
+
+    pub fn has_checkpoint_of(&self, job: &str) -> bool {
+        entries(&self.path.join("checkpoints").join(job)).any(|point| point.join("_metadata").exists())
     }
 
     pub fn is_checkpointed_within(&self, span: Duration) -> bool {
@@ -138,6 +175,7 @@ impl Drop for Folder {
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::os::unix::fs::PermissionsExt;
 
     use serde_json::Value;
 
@@ -169,6 +207,16 @@ mod tests {
         },
         "last_taken": "/state/ledger/part-a-0"
     }"#;
+
+    #[test]
+    fn a_folder_stays_open_only_to_those_who_may_write_to_it() {
+        for (given, left) in [(0o755, 0o700), (0o2775, 0o2770), (0o777, 0o777)] {
+            let state = tempfile::tempdir().unwrap();
+            fs::set_permissions(state.path(), fs::Permissions::from_mode(given)).unwrap();
+            Folder::open(Some(state.path())).unwrap();
+            assert_eq!(state.path().metadata().unwrap().permissions().mode() & 0o7777, left);
+        }
+    }
 
     #[test]
     fn a_record_of_format_1_is_read_whole_and_a_later_one_is_refused() {

@@ -38,13 +38,6 @@ pub(super) fn source(table: &TableDef, translation: &mut Translation) -> Result<
     let options = &table.spec.options;
     let mut properties = properties(table, translation)?;
     let lower = |key: &str| options.text(key).map(str::to_lowercase);
-    if lower("scan.on-data-loss").as_deref() == Some("continue") {
-        return Err(refuse_option(
-            table,
-            "scan.on-data-loss",
-            "deleted offsets would be passed over with no warning",
-        ));
-    }
     let has_group = properties.contains_key("group.id");
     let position = |end: &str, default: &str| {
         let key = format!("scan.{end}.mode");
@@ -68,7 +61,10 @@ pub(super) fn source(table: &TableDef, translation: &mut Translation) -> Result<
     let discovery_ms = discovery.map_or(10_000, |interval| interval.as_millis());
     properties.insert("partition.discovery.interval.ms".into(), discovery_ms.to_string());
     properties.entry("isolation.level".into()).or_insert("read_committed".into());
-    let mut source = json!({"properties": properties, "startup": startup, "bounded": bounded});
+    let mut source = json!({
+        "properties": properties, "startup": startup, "bounded": bounded,
+        "skips_losses": lower("scan.on-data-loss").as_deref() == Some("continue"),
+    });
     match options.text("topic") {
         Some(topics) => source["topics"] = topics.into(),
         None => source["topic_pattern"] = options.text("topic-pattern").into(),

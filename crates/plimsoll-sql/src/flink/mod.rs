@@ -208,8 +208,7 @@ fn refuse_option(table: &TableDef, key: &str, why: &str) -> SqlError {
 
 /// The launcher reads and writes only the standard forms.
 fn refuse_local_options(table: &TableDef) -> Result<()> {
-    const LOCAL: [&str; 5] =
-        ["time-format", "time-zone", "encoding", "csv.decimal-mark", "csv.escape-formulas"];
+    const LOCAL: [&str; 4] = ["time-format", "time-zone", "encoding", "csv.decimal-mark"];
     let is_local = |key: &&String| {
         LOCAL.contains(&key.strip_prefix("value.").or(key.strip_prefix("key.")).unwrap_or(key))
     };
@@ -239,7 +238,10 @@ fn flink_type(data_type: &DataType) -> String {
 fn format_json(format: &Format) -> Value {
     match format {
         Format::Csv(csv) => {
-            json!({"name": "csv", "delimiter": csv.delimiter, "quote": csv.quote, "null_literal": csv.null_literal})
+            json!({
+                "name": "csv", "delimiter": csv.delimiter, "quote": csv.quote, "null_literal": csv.null_literal,
+                "escapes_formulas": csv.escapes_formulas,
+            })
         }
         Format::Json { time_style, fail_on_missing_field } => {
             json!({"name": "json", "is_iso": *time_style == TimeStyle::Iso, "requires_fields": fail_on_missing_field})

@@ -218,16 +218,26 @@ impl<'a> Translator<'a> {
             }
         });
         let is_used = self.order.is_used(step);
+        let is_shuffled = self.order.reads_kafka() || self.follows_parallel_files(step);
         let (Windows::Hop { slide: step, size, offset } | Windows::Cumulate { step, size, offset }) =
             *windows;
         self.add(json!({
             "kind": "gate", "name": name, "sql": sql, "time": time, "operator": format!("window {windows}"),
             "step_ms": step, "size_ms": size, "offset_ms": offset,
             "cumulates": matches!(windows, Windows::Cumulate { .. }),
-            "is_ordered": goes_by_arrival(operation), "may_idle": self.order.reads_kafka(),
+            "is_ordered": goes_by_arrival(operation), "is_shuffled": is_shuffled,
             "is_used": is_used,
         }));
         Ok(())
+    }
+
+    fn follows_parallel_files(&self, step: usize) -> bool {
+        let step = &self.outline.planner.plan.steps[step];
+        let Operation::Scan(table) = &step.operation else {
+            return step.inputs.iter().any(|&input| self.follows_parallel_files(input));
+        };
+        let mut sources = self.translation.steps.iter();
+        sources.any(|source| source["table"] == table.spec.name && source["is_serial"] == false)
     }
 
     /// Returns the query of the sorted rows.

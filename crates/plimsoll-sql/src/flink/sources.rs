@@ -47,9 +47,11 @@ impl Translator<'_> {
                 "metadata": if let ColumnKind::Metadata { key, .. } = &def.kind { Some(key) } else { None },
             })
         });
+        let stored = create.columns.iter().filter(|def| matches!(def.kind, ColumnKind::Physical { .. }));
         let records = format!("{name}$records");
         let mut step = json!({
             "kind": "source", "name": records, "table": name, "columns": columns.collect::<Vec<_>>(),
+            "stored": stored.map(|def| &def.name.value).collect::<Vec<_>>(),
             "drops_behind": self.order.has_unguarded_operator(),
         });
         if let Some(event_time) = event_time(create, table, &decoded)? {
@@ -73,7 +75,9 @@ impl Translator<'_> {
                 let (files, warnings) = files(table, &reader)?;
                 let is_serial = files.len() <= 1 || self.order.matters();
                 extend(&mut step, json!({"files": files, "is_serial": is_serial, "warnings": warnings}));
-                is_serial
+                // The launcher gives one reader all the files under a policy that learns.
+                let policy = table.event_time.as_ref().map(|time| &time.policy);
+                is_serial || policy.is_some_and(|policy| !matches!(policy, PolicySpec::Fixed { .. }))
             }
             "kafka" => {
                 reader.format = kafka::format(table, "value.")?;
@@ -125,7 +129,7 @@ fn event_time(create: &CreateTable, table: &TableDef, decoded: &[&ColumnDef]) ->
     let Some(((name, watermark), time)) = create.watermark.as_ref().zip(table.event_time.as_ref()) else {
         return Ok(None);
     };
-    if time.advance_when_idle {
+    if time.in_silence == plimsoll_engine::InSilence::RunsOn {
         return Err(refuse_option(
             table,
             "scan.watermark.advance-when-idle",

@@ -1,7 +1,10 @@
 //! Scalar functions, under Flink's names.
 
 mod conditional;
+mod date_reader;
+mod json;
 mod math;
+mod parsing;
 #[cfg(test)]
 mod reference;
 mod strings;

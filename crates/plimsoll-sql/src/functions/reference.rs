@@ -81,14 +81,14 @@ SPLIT_INDEX | text, separator, index | one of the pieces, counted from zero; NUL
 REGEXP | text, *pattern* | whether the regular expression is found in it
 REGEXP_EXTRACT | text, *pattern* [, group] | the first match, or a group of it; NULL if there is none
 REGEXP_REPLACE | text, *pattern*, replacement | with every match replaced. The replacement is plain text
-JSON_VALUE | text, *path* | the string, number or boolean at a path such as `'$.a[0].b'`, as a string; or NULL
+JSON_VALUE | text, *path* | the string, number or boolean at a path such as `'$.a[0].b'`, `'$[\"a.b\"]'` or `'$[-1]'`, as a string; or NULL. A wildcard, slice, filter or function in the path is refused
 TO_TIMESTAMP_LTZ | value [, *form*] | the instant of a number since 1970 (form 0 for seconds, 3 for milliseconds), or of a text and its date pattern
-TO_TIMESTAMP | text [, *pattern*] | the timestamp; NULL if the text does not fit
-TO_DATE | text [, *pattern*] | the date; NULL if the text does not fit
-UNIX_TIMESTAMP | text [, *pattern*] | the seconds since 1970; the least `BIGINT` if the text does not fit
-DATE_FORMAT | time, *pattern* | as text
+TO_TIMESTAMP | text [, *pattern*] | the timestamp; NULL if the text fits neither the pattern nor `yyyy-MM-dd[ HH:mm:ss[.S]]`. 30 February is that month's last day, and 24:00:00 starts the next day
+TO_DATE | text [, *pattern*] | the date; NULL if the text does not fit. With a pattern it is read as by `UNIX_TIMESTAMP`. With none, `2023-01` and `2023` are 1 January
+UNIX_TIMESTAMP | text [, *pattern*] | the seconds since 1970; the least `BIGINT` if the start of the text does not fit. The rest is passed over, and a field that is too large rolls over: 30 February is in March
+DATE_FORMAT | time, *pattern* | as text. A string is read as by `UNIX_TIMESTAMP`, and gives NULL if it does not fit
 FROM_UNIXTIME | seconds [, *pattern*] | that time since 1970, as text
-CONVERT_TZ | text, *from*, *to* | a `yyyy-MM-dd HH:mm:ss` in one time zone, as it reads in another
+CONVERT_TZ | text, *from*, *to* | a `yyyy-MM-dd HH:mm:ss` in one time zone, as it reads in another; or NULL. The text is read as by `UNIX_TIMESTAMP`
 TIMESTAMPADD | *unit*, count, time | that many units later
 TIMESTAMPDIFF | *unit*, from, to | the whole units between
 YEAR | time | the year. Also `EXTRACT(YEAR FROM time)`, and likewise for the other fields

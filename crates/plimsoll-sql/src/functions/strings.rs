@@ -1,7 +1,6 @@
 //! Functions of strings. Places count characters, from one.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, StringBuilder};
@@ -10,9 +9,8 @@ use arrow::error::ArrowError;
 use datafusion_expr::{Operator, ScalarUDF};
 use datafusion_functions::{string, unicode};
 use regex::Regex;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
+use super::json::JsonPath;
 use super::{Call, Definition, MANY};
 use crate::scalar::Scalar;
 use crate::scalar::cast::cast;
@@ -267,32 +265,8 @@ fn regex_of(call: &Call) -> Result<Regex, String> {
 }
 
 fn json_value(call: Call) -> Result<Scalar, String> {
-    let path = call.constant_string(1, "")?;
-    let steps = path
-        .trim_start_matches("lax ")
-        .strip_prefix('$')
-        .filter(|steps| !steps.contains(['*', '?', '\'']) && !steps.contains(".."));
-    let steps = steps.ok_or("JSON_VALUE takes a plain path, such as '$.a.b[0]'")?;
-    let steps: Vec<String> = steps.split(['.', '[']).skip(1).map(Into::into).collect();
-    by_row(&call, "ss", move |texts, _| Ok(json_at(texts[0], &steps).map(Cow::Owned)))
-}
-
-/// A step that ends in `]` is an index. A number keeps its spelling.
-fn json_at(text: &str, steps: &[String]) -> Option<String> {
-    let found = steps.iter().try_fold(text, |json, step| {
-        let part = match step.strip_suffix(']') {
-            Some(index) => {
-                *serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(index.parse::<usize>().ok()?)?
-            }
-            None => *serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?.get(step)?,
-        };
-        Some(part.get())
-    })?;
-    match serde_json::from_str(found).ok()? {
-        Value::String(text) => Some(text),
-        Value::Number(_) | Value::Bool(_) => Some(found.trim().into()),
-        _ => None,
-    }
+    let path = JsonPath::new(&call.constant_string(1, "")?)?;
+    by_row(&call, "ss", move |texts, _| Ok(path.value_in(texts[0]).map(Cow::Owned)))
 }
 
 #[cfg(test)]

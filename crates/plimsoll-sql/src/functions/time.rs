@@ -3,34 +3,37 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray, StringBuilder};
+use arrow::array::{ArrayRef, AsArray, Int64Array, StringBuilder};
 use arrow::compute::cast as arrow_cast;
 use arrow::datatypes::{DataType, Int64Type, Time32MillisecondType, TimeUnit, TimestampMillisecondType};
 use arrow::error::ArrowError;
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use datafusion_common::ScalarValue;
 use datafusion_expr::Operator;
-use plimsoll_connectors::text::DatePattern;
+use plimsoll_connectors::text::{DatePattern, PatternPart, pattern_parts};
 use plimsoll_engine::{EVENT_TIME_RANGE_MS, Zone};
 
+use super::date_reader::Rules;
+use super::parsing::{self, DEFAULT_PATTERN};
 use super::{Call, Definition};
 use crate::scalar::Scalar;
-use crate::scalar::cast::{cast, convert, units_per_second};
+use crate::scalar::cast::{cast, units_per_second};
 use crate::scalar::literal::Unit;
 use crate::scalar::operators::binary;
 use crate::types::{TIMESTAMP_MS, instant};
-use crate::zone::{as_instant, job_zone, on_the_clock, zone_of};
-
-const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
+use crate::zone::{as_instant, on_the_clock, zone_of};
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     ("TO_TIMESTAMP_LTZ", 1..=2, to_timestamp_ltz),
-    ("TO_TIMESTAMP", 1..=2, |call| to_timestamp(&call, Some(20))),
-    ("TO_DATE", 1..=2, |call| cast(to_timestamp(&call, None)?, &DataType::Date32)),
-    ("UNIX_TIMESTAMP", 1..=2, unix_timestamp),
-    ("DATE_FORMAT", 2..=2, |call| format(&call, call.timestamp(0)?)),
-    ("FROM_UNIXTIME", 1..=2, |call| format(&call, from_epoch(call.integer(0)?, 1000))),
-    ("CONVERT_TZ", 3..=3, convert_zone),
+    ("TO_TIMESTAMP", 1..=2, parsing::to_timestamp),
+    ("TO_DATE", 1..=2, parsing::to_date),
+    ("UNIX_TIMESTAMP", 1..=2, parsing::unix_timestamp),
+    ("DATE_FORMAT", 2..=2, |call| match call.args[0].data_type {
+        DataType::Utf8 => format(&call, parsing::time_to_format(call.string(0)?)?, Rules::Lenient),
+        _ => format(&call, call.timestamp(0)?, Rules::Strict),
+    }),
+    ("FROM_UNIXTIME", 1..=2, |call| format(&call, from_epoch(call.integer(0)?, 1000), Rules::Lenient)),
+    ("CONVERT_TZ", 3..=3, parsing::convert_zone),
     ("TIMESTAMPADD", 3..=3, |call| {
         let unit = Unit::named(&call.constant_string(0, "")?)?;
         let one = match unit {
@@ -114,7 +117,7 @@ fn from_epoch(count: Scalar, ms_each: i64) -> Scalar {
 
 fn to_timestamp_ltz(call: Call) -> Result<Scalar, String> {
     if call.args[0].data_type == DataType::Utf8 {
-        return Ok(as_instant(to_timestamp(&call, Some(20))?, Zone::Utc));
+        return Ok(as_instant(parsing::to_timestamp(call)?, Zone::Utc));
     }
     let count = call.number(0)?;
     match call.constant_integer(1, 3)? {
@@ -128,42 +131,20 @@ fn to_timestamp_ltz(call: Call) -> Result<Scalar, String> {
     }
 }
 
-/// Of a time that comes twice, some of Flink's functions take the second, where its casts take the first.
-fn later_instant_ms(zone: Zone, wall_ms: i64) -> i64 {
-    zone.instant_ms(wall_ms).max(zone.passing_ms(wall_ms + 1) - 1)
-}
-
-/// The least BIGINT where the text does not fit, as Flink documents.
-fn unix_timestamp(call: Call) -> Result<Scalar, String> {
-    let has_offset = DatePattern::new(&call.constant_string(1, DEFAULT_PATTERN)?)?.has_offset;
-    let zone = if has_offset { Zone::Utc } else { job_zone() };
-    let seconds =
-        of_moment(&format!("EPOCH IN {zone}"), to_timestamp(&call, None)?, DataType::Int64, move |time| {
-            Some(later_instant_ms(zone, millis(time)).div_euclid(1000))
-        });
-    Ok(Scalar::kernel(call.name, &[seconds, call.string(0)?], DataType::Int64, |args| {
-        let pairs = args[0].as_primitive::<Int64Type>().iter().zip(args[1].as_string::<i32>());
-        Ok(Arc::new(pairs.map(|(seconds, text)| seconds.or(text.map(|_| i64::MIN))).collect::<Int64Array>()))
-    }))
-}
-
-/// NULL where the text does not fit. With no `century`, a year of two digits is from 1970 to 2069.
-fn to_timestamp(call: &Call, century: Option<i64>) -> Result<Scalar, String> {
-    if call.args.len() == 1 {
-        return convert(call.string(0)?, &TIMESTAMP_MS, true);
+/// `rules` names the class that writes this time on Flink.
+fn format(call: &Call, time: Scalar, rules: Rules) -> Result<Scalar, String> {
+    let text = call.constant_string(1, DEFAULT_PATTERN)?;
+    let mut parts = pattern_parts(&text);
+    if rules == Rules::Strict {
+        // An optional part is always written.
+        parts.retain(|part| !matches!(part, PatternPart::Mark('[' | ']')));
+    } else if let Some(&PatternPart::Field(letter, count)) =
+        parts.iter().find(|part| matches!(part, PatternPart::Field('u', _)))
+    {
+        // There it is the day of the week, and not the year.
+        return Err(PatternPart::unsupported(letter, count));
     }
-    let text = call.constant_string(1, DEFAULT_PATTERN)?;
-    let (pattern, has_short_year) = (DatePattern::new(&text)?, text.replace("yyyy", "").contains('y'));
-    let name = if has_short_year && century.is_none() { "TO_TIMESTAMP FROM 1970" } else { "TO_TIMESTAMP" };
-    Ok(Scalar::kernel(name, &call.strings()?, TIMESTAMP_MS, move |args| {
-        let times = args[0].as_string::<i32>().iter().map(|text| pattern.parse(text?, century).map(millis));
-        arrow_cast(&times.collect::<Int64Array>(), &TIMESTAMP_MS)
-    }))
-}
-
-fn format(call: &Call, time: Scalar) -> Result<Scalar, String> {
-    let text = call.constant_string(1, DEFAULT_PATTERN)?;
-    let (pattern, zone) = (DatePattern::new(&text)?, zone_of(&time.data_type));
+    let (pattern, zone) = (DatePattern::of_parts(parts)?, zone_of(&time.data_type));
     let name =
         if zone == Zone::Utc { format!("FORMAT '{text}'") } else { format!("FORMAT '{text}' IN {zone}") };
     let (has_fraction, width) = (text.contains('S'), text.len().min(32));
@@ -182,18 +163,6 @@ fn format(call: &Call, time: Scalar) -> Result<Scalar, String> {
             }));
         }
         Ok(Arc::new(texts.finish()))
-    }))
-}
-
-fn convert_zone(call: Call) -> Result<Scalar, String> {
-    let zone = |index: usize| call.constant_string(index, "")?.parse::<Zone>();
-    let (from, to, pattern) = (zone(1)?, zone(2)?, DatePattern::new(DEFAULT_PATTERN)?);
-    Ok(Scalar::kernel(call.name, &call.strings()?, DataType::Utf8, move |args| {
-        let convert = |text: &str| {
-            let instant_ms = later_instant_ms(from, millis(pattern.parse(text, None)?));
-            pattern.format(DateTime::from_timestamp_millis(instant_ms)?.naive_utc(), to)
-        };
-        Ok(Arc::new(args[0].as_string::<i32>().iter().map(|text| convert(text?)).collect::<StringArray>()))
     }))
 }
 

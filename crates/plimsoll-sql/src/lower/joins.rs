@@ -11,7 +11,7 @@ use plimsoll_engine::{Signature, Stream};
 
 use super::{Lowered, Lowering, projection, schema_of, types};
 use crate::error::Result;
-use crate::plan::{Column, JoinKind, JoinPlan, Step, texts};
+use crate::plan::{Column, JoinKind, JoinPlan, Step, texts, texts_of};
 use crate::scalar::Scalar;
 use crate::table::TableDef;
 
@@ -48,10 +48,20 @@ impl Lowering<'_> {
                 &join.keys[0],
                 &carried[0],
             );
+            let name = table.spec.name.clone();
+            let (held, keys) =
+                (|| carried[1].iter().map(|&column| &table.columns[column]), texts_of(&join.keys[1]));
+            let definition =
+                format!("{:?}; {keys}; {}; {}", table.declared_options().0, texts(held()), types(held()));
+            let mut inputs = self.plan.tables_behind(step.inputs[0]).into_iter();
+            let is_renewed_by_stop = inputs.any(|input| !input.is_finite().unwrap_or(false));
             let table = self.lookup_table(table, join, &carried[1])?;
             let (keys, keeps_unmatched) = (join.keys[0].len(), join.keeps_unmatched[0]);
             let lookup = Lookup {
                 table,
+                name,
+                definition,
+                is_renewed_by_stop,
                 keys,
                 condition,
                 keeps_unmatched,

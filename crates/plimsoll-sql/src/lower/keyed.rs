@@ -2,8 +2,8 @@
 
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{
-    Aggregate, Frame, GroupAggregate, Keyed, Logic, Over, Pace, Pattern, PatternVariable, Placing, Release,
-    Scope, Sessions, Terms, TopN, WindowAggregate,
+    Aggregate, Frame, Function, GroupAggregate, Keyed, Logic, Over, Pace, Pattern, PatternVariable, Placing,
+    Release, Scope, Sessions, Terms, TopN, WindowAggregate,
 };
 use plimsoll_engine::{Signature, Stream};
 
@@ -204,7 +204,8 @@ impl Lowering<'_> {
             .with("the input", &prepared.rows)
             .with("the output", if pace == Pace::AtEnd { "final rows" } else { "updates" });
         let placing = Placing {
-            ttl_ms: self.ttl_ms(step)?,
+            // With no key there is one row, which must not be forgotten.
+            ttl_ms: self.ttl_ms(step)?.filter(|_| keys > 0),
             ..self.placing(step, (0..keys).collect(), &present, signature)
         };
         let logic = GroupAggregate::new(&aggregates, &self.graph.schema(input), self.updates(prepared), pace);
@@ -345,7 +346,7 @@ impl Lowering<'_> {
         let scopes = plan.scopes.iter().map(|(variable, aggregates)| {
             format!(
                 "{} of {}",
-                aggregates.len(),
+                aggregates.iter().filter(|aggregate| aggregate.function != Function::Carry).count(),
                 variable.map_or("*", |index| &plan.variables[index].name.value)
             )
         });

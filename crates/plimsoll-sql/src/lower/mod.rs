@@ -118,7 +118,12 @@ fn schema_of<'a>(columns: impl IntoIterator<Item = &'a Column>) -> SchemaRef {
 }
 
 fn types<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {
-    columns.into_iter().map(|column| type_name(&column.value.data_type)).collect::<Vec<_>>().join(", ")
+    columns
+        .into_iter()
+        .filter(|column| !column.value.is_carry())
+        .map(|column| type_name(&column.value.data_type))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn projection(filter: Option<&Scalar>, columns: &[Column], present: &[usize]) -> Projection {

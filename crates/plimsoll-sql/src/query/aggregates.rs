@@ -1,6 +1,9 @@
 //! Calls of aggregate functions, as the engine's few aggregates and expressions over them.
 
-use arrow::datatypes::DataType;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::datatypes::{DataType, Int64Type};
 use datafusion_common::ScalarValue;
 use datafusion_expr::Operator;
 use plimsoll_engine::keys::can_be_key;
@@ -13,7 +16,7 @@ use crate::error::Result;
 use crate::functions;
 use crate::scalar::cast::cast;
 use crate::scalar::operators::{binary, case};
-use crate::scalar::{Scalar, bounded_text, decimal};
+use crate::scalar::{CARRY, Scalar, bounded_text, decimal};
 use crate::types::{MAX_PRECISION, type_name};
 
 pub(crate) const AGGREGATES: &[&str] = &[
@@ -42,8 +45,15 @@ struct Operand {
 }
 
 impl Operand {
-    fn columns(&self) -> [Option<Vec<usize>>; 2] {
-        [&self.argument, &self.filter].map(|value| value.as_ref().map(Scalar::mentions))
+    /// The argument, computed only for the rows that pass the filter, since it may fail on the others.
+    fn guarded(&self, argument: &Scalar) -> Scalar {
+        let Some(filter) = self.filter.clone().filter(|_| argument.size > 1) else { return argument.clone() };
+        let guarded = case(vec![(filter, argument.clone())], Scalar::null(&argument.data_type));
+        guarded.map_or_else(|_| argument.clone(), |guarded| Scalar { text: argument.text.clone(), ..guarded })
+    }
+
+    fn computations(&self) -> [Option<String>; 2] {
+        [&self.argument, &self.filter].map(|value| value.as_ref().map(Scalar::computation))
     }
 }
 
@@ -72,7 +82,7 @@ impl Calls {
     pub fn aggregates(&self, mut place: impl FnMut(&Scalar) -> usize) -> Vec<Aggregate> {
         let aggregates = self.calls.iter().map(|Call { function, operand, .. }| Aggregate {
             function: function.clone(),
-            argument: operand.argument.as_ref().map(&mut place),
+            argument: operand.argument.as_ref().map(|argument| place(&operand.guarded(argument))),
             distinct: operand.distinct,
             filter: operand.filter.as_ref().map(&mut place),
         });
@@ -119,6 +129,7 @@ impl Calls {
         let name = match &function {
             Function::Count => "COUNT".into(),
             Function::Sum => "SUM".into(),
+            Function::Carry => CARRY.into(),
             Function::Min => "MIN".into(),
             Function::Max => "MAX".into(),
             Function::First => "FIRST_VALUE".into(),
@@ -136,7 +147,7 @@ impl Calls {
         if let Some(known) = self
             .calls
             .iter()
-            .find(|call| call.result.text == text && call.operand.columns() == operand.columns())
+            .find(|call| call.result.text == text && call.operand.computations() == operand.computations())
         {
             return known.result.clone();
         }
@@ -186,9 +197,16 @@ impl Calls {
                 if finer.is_some() { &wide } else { &input },
             ),
             "AVG" => {
-                let (sum, count) = (self.over(Function::Sum, &operand, wide)?, self.count(operand));
+                let (sum, count) = (self.over(Function::Sum, &operand, wide)?, self.count(operand.clone()));
                 match finer {
                     Some(result) => decimal::arithmetic_as(sum, Operator::Divide, count, result),
+                    None if input == DataType::Int64 => {
+                        let carry = self.over(Function::Carry, &operand, DataType::Int64)?;
+                        let text = binary(sum.clone(), Operator::Divide, count.clone())?.text;
+                        let mean =
+                            Scalar::kernel("MEAN", &[sum, carry, count], input, |args| Ok(means(args)));
+                        Ok(Scalar { text, ..mean })
+                    }
                     None => cast(binary(sum, Operator::Divide, count)?, &input),
                 }
             }
@@ -214,4 +232,15 @@ impl Calls {
             }
         }
     }
+}
+
+/// Of sums that may have wrapped, their carries and their counts.
+fn means(args: &[ArrayRef]) -> ArrayRef {
+    let [sums, carries, counts] = [0, 1, 2].map(|index| args[index].as_primitive::<Int64Type>());
+    let mean = |(row, sum): (usize, Option<i64>)| {
+        let count = counts.value(row);
+        let total = i128::from(sum?) + (i128::from(carries.value(row) - (count >> 32)) << 64);
+        total.checked_div(count.into()).map(|mean| mean as i64)
+    };
+    Arc::new(sums.iter().enumerate().map(mean).collect::<Int64Array>())
 }

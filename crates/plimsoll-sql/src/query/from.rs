@@ -64,7 +64,11 @@ pub(super) fn event_time(columns: &[Column], expr: &Expr) -> Result<usize> {
         ));
     }
     time.as_column().filter(|_| binder.role_of(&time).is_event_time()).ok_or_else(|| {
-        let hint = match columns.iter().find(|column| column.role.is_event_time()) {
+        let other = columns.iter().find(|column| column.role.is_event_time());
+        if let (Some(lost), None) = (binder.role_of(&time).blame(expr, expr.span()), other) {
+            return lost;
+        }
+        let hint = match other {
             Some(column) => format!("that is `{}`", column.name),
             None => {
                 format!("declare it in its table with WATERMARK FOR {expr} AS ADAPTIVE_WATERMARK({expr})")

@@ -12,7 +12,7 @@ use super::join_terms::{Bounds, Sides};
 use super::{Planner, all_of, conjuncts};
 use crate::binder::Binder;
 use crate::error::{Result, SqlError};
-use crate::plan::{Column, JoinKind, JoinPlan, Operation, Relation, Role};
+use crate::plan::{Column, JoinKind, JoinPlan, Operation, Relation, Role, TimeLoss};
 use crate::scalar::{Scalar, bounded_text};
 use crate::types::PROCESSING_TIME;
 use crate::zone::{closing, zone_of};
@@ -104,10 +104,9 @@ impl Planner {
             };
         }
         if !binder.role_of(&time).is_event_time() {
-            return Err(SqlError::at(
-                &as_of,
-                "FOR SYSTEM_TIME AS OF takes the left side's event time, or its PROCTIME() column",
-            ));
+            let message = "FOR SYSTEM_TIME AS OF takes the left side's event time, or its PROCTIME() column";
+            let lost = binder.role_of(&time).blame(&as_of, as_of.span());
+            return Err(lost.unwrap_or_else(|| SqlError::at(&as_of, message)));
         }
         let key = match table {
             Some(table) => {
@@ -244,13 +243,25 @@ impl Planner {
         for (index, column) in columns.iter_mut().enumerate() {
             let side = usize::from(index >= left.columns.len());
             column.role = [&left, &right][side].columns[index - side * left.columns.len()].role;
+            let lost = |step, advice| column.role.lost(TimeLoss { step, advice, span });
             column.role = match &kind {
-                _ if keeps_unmatched[1 - side] => Role::Plain,
+                _ if keeps_unmatched[1 - side] => lost(
+                    "this outer join, which can make it NULL",
+                    "use the time of a side that is never NULL",
+                ),
+                JoinKind::Symmetric(Reach::Window) if column.role == Role::EventTime => {
+                    lost("this join of windows", "use window_time")
+                }
                 JoinKind::Symmetric(Reach::Window) => column.role,
                 JoinKind::Symmetric(Reach::Interval { .. }) => column.role.outside_window(),
                 JoinKind::Lookup(_) if side == 0 => column.role,
                 JoinKind::Temporal if side == 0 => column.role.outside_window(),
-                _ => Role::Plain,
+                JoinKind::Lookup(_) | JoinKind::Temporal => lost("this join", "use the left side's time"),
+                JoinKind::Symmetric(Reach::Always { .. }) => lost(
+                    "this join, which has no bounds in time",
+                    "to look rows up in a table, add `pt AS PROCTIME()` to the stream's columns and join FOR \
+                     SYSTEM_TIME AS OF pt; or bound one event time by the other; or join later",
+                ),
             };
         }
         let inputs = [&left, &right].into_iter().zip(filters).take(if matches!(kind, JoinKind::Lookup(_)) {

@@ -29,7 +29,7 @@ pub(crate) use self::pattern::PatternPlan;
 use crate::binder::Binder;
 use crate::error::{Result, SqlError};
 use crate::extensions::Extensions;
-use crate::plan::{Column, Operation, Plan, Relation, Role};
+use crate::plan::{Column, Operation, Plan, Relation, Role, TimeLoss};
 use crate::scalar::operators::{balanced, unify};
 use crate::scalar::{Scalar, bounded_text};
 use crate::table::TableDef;
@@ -107,6 +107,10 @@ impl Planner {
                 Ok(self.top(selection, rows as usize, query.span()))
             }
             None if !is_by_time => {
+                let (term, (key, direction)) = (&order_by[0].expr, &selection.order[0]);
+                if let Some(lost) = key.role.blame(term, term.span()).filter(|_| !direction.descending) {
+                    return Err(lost);
+                }
                 let message = "without LIMIT, a stream is ordered first by its event time, ascending: the column that has the \
                                WATERMARK, or window_time after a window (add it to GROUP BY)";
                 Err(SqlError::at(&order_by[0].expr, message))
@@ -202,6 +206,12 @@ impl Planner {
                 _ if zone_of(&a.value.data_type) != zone_of(&b.value.data_type) => Role::Plain,
                 (a, b) if a == b => a,
                 (a, b) if a.is_event_time() && b.is_event_time() => Role::EventTime,
+                (lost @ Role::LostTime(_), _) | (_, lost @ Role::LostTime(_)) => lost,
+                (a, b) if a.is_event_time() || b.is_event_time() => Role::LostTime(TimeLoss {
+                    step: "a UNION ALL that has it on one side only",
+                    advice: "give the other side's table a WATERMARK too",
+                    span: Span::empty(),
+                }),
                 _ => Role::Plain,
             };
             let text = bounded_text(format!("({} or {})", values[0].text, values[1].text));

@@ -212,6 +212,11 @@ impl<'a> Overs<'a> {
             .collect::<Result<Vec<(Column, Direction)>>>()?;
         let is_by_time = matches!(&order[..], [(time, direction)] if !direction.descending && (time.role.is_event_time() || time.value.data_type == *PROCESSING_TIME));
         if order.is_empty() || !(is_ranking || is_by_time) {
+            if let Some(lost) =
+                order.first().and_then(|(time, _)| time.role.blame(&spec.order_by[0].expr, span))
+            {
+                return Err(lost);
+            }
             let wanted = if is_ranking { "ORDER BY" } else { "ORDER BY the event time alone, ascending" };
             return Err(SqlError::new(span, format!("this OVER window needs {wanted}")));
         }

@@ -164,7 +164,13 @@ impl Planner {
                 Some(time.clone())
             }
             Some((direction, time)) if !direction.descending && time.data_type == *PROCESSING_TIME => None,
-            _ => {
+            first => {
+                let (term, role) = (order_by.first(), first.map(|(_, time)| per_row.role_of(time)));
+                if let Some(lost) =
+                    term.zip(role).and_then(|(term, role)| role.blame(&term.expr, term.span()))
+                {
+                    return Err(lost);
+                }
                 return Err(SqlError::new(
                     order_by.first().map_or(span, Spanned::span),
                     "MATCH_RECOGNIZE needs ORDER BY the event time first, ascending",

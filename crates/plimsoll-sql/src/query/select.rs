@@ -10,7 +10,8 @@ use super::{Grouping, Planner, Selection, all_of, conjuncts, sort_keys};
 use crate::binder::{Binder, MISPLACED_AGGREGATE};
 use crate::error::{Result, SqlError};
 use crate::extensions::Extensions;
-use crate::plan::{Column, Relation};
+use crate::plan::{Column, Relation, Role, TimeLoss};
+use crate::scalar::Scalar;
 use crate::types::is_interval;
 
 /// Each `SELECT *, *` doubles them.
@@ -60,9 +61,28 @@ fn result_columns(select: &Select, binder: &mut Binder) -> Result<Vec<Column>> {
             return Err(SqlError::unsupported(expr.span(), "an interval as a result column"));
         }
         let name = name.map_or_else(|| format!("EXPR${}", results.len()), |name| name.value.clone());
-        results.push(Column::new(name, value.clone(), binder.role_of(&value)));
+        results.push(Column::new(name, value.clone(), role_of_result(&value, expr, binder)));
     }
     Ok(results)
+}
+
+/// A time that is computed, or grouped, is no event time, and a later message should say why.
+fn role_of_result(value: &Scalar, expr: &Expr, binder: &Binder) -> Role {
+    let (role, is_time) = (binder.role_of(value), |column: &Column| column.role.is_event_time());
+    if role != Role::Plain || !matches!(value.data_type, DataType::Timestamp(..)) {
+        return role;
+    }
+    let (step, advice) = match binder.grouping {
+        Some(_) if binder.columns.iter().any(is_time) => {
+            ("this query's grouping", "group by window_start, window_end and window_time, and use the last")
+        }
+        None if value.mentions().iter().filter_map(|&index| binder.columns.get(index)).any(is_time) => (
+            "this expression",
+            "select the column as it is, or compute it in its table and give that the WATERMARK",
+        ),
+        _ => return role,
+    };
+    Role::LostTime(TimeLoss { step, advice, span: expr.span() })
 }
 
 fn expand(wildcard: &SelectItem, binder: &Binder) -> Result<Vec<Column>> {

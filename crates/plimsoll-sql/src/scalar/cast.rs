@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Date32Array, StringArray, new_null_array};
 use arrow::compute::cast as arrow_cast;
 use arrow::datatypes::{
     DataType, Decimal128Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, Time32MillisecondType,
@@ -14,8 +14,8 @@ use plimsoll_connectors::format::parse_strings;
 use plimsoll_connectors::text::{TimeStyle, quoted, renderer};
 use plimsoll_engine::Zone;
 
-use super::Scalar;
 use super::operators::case;
+use super::{Scalar, time_text};
 use crate::functions::call;
 use crate::syntax::Size;
 use crate::types::{fraction_digits, type_name};
@@ -62,7 +62,11 @@ pub(crate) fn convert(value: Scalar, to: &DataType, null_on_failure: bool) -> Re
                 return Ok(instant);
             }
             // A string that states its own offset has been read as UTC.
-            let has_offset = call("REGEXP", vec![value, Scalar::literal(r":\d[\d.,]* ?(Z|[+-]\d)".into())])?;
+            let args = [value, Scalar::literal(r":\d[\d.,]* ?(Z|[+-]\d)".into())];
+            let has_offset = Scalar::kernel("HAS OFFSET", &args[..1], DataType::Boolean, |args| {
+                Ok(Arc::new(BooleanArray::from_unary(args[0].as_string::<i32>(), time_text::has_offset)))
+            });
+            let has_offset = has_offset.saved_as("REGEXP", &args);
             return case(vec![(has_offset, as_instant(on_the_clock, Zone::Utc))], instant);
         }
         _ => {}
@@ -126,9 +130,12 @@ pub(crate) fn cast_array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arr
 
 /// Unlike a cell of a file, a number loses its fraction to an integer, and is no timestamp.
 fn from_strings(from: &StringArray, to: &DataType) -> ArrayRef {
+    if *to == DataType::Date32 {
+        return Arc::new(from.iter().map(|text| time_text::date(text?)).collect::<Date32Array>());
+    }
     let adjusted = from.iter().map(|text| match (text?.trim(), to) {
-        (text, DataType::Timestamp(..)) => (text.as_bytes().get(4) == Some(&b'-')).then(|| zero_padded(text)),
-        (text, DataType::Date32) => text.split(' ').next().map(zero_padded),
+        (text, DataType::Timestamp(..)) => time_text::timestamp(text),
+        (text, DataType::Time32(_)) => time_text::time_of_day(text),
         (text, _) if to.is_integer() => {
             let is_digits = |(_, fraction): &(&str, &str)| fraction.bytes().all(|byte| byte.is_ascii_digit());
             Some(Cow::Borrowed(match text.split_once('.').filter(is_digits) {
@@ -140,19 +147,6 @@ fn from_strings(from: &StringArray, to: &DataType) -> ArrayRef {
         (text, _) => Some(text.into()),
     });
     parse_strings(&adjusted.collect(), to)
-}
-
-/// `2024-2-9 3:4:5` as `2024-02-09 03:04:05`.
-fn zero_padded(text: &str) -> Cow<'_, str> {
-    let bytes = text.as_bytes();
-    let is_lone_digit = |&place: &usize| {
-        b"- :".contains(&bytes[place - 1])
-            && bytes[place].is_ascii_digit()
-            && !bytes.get(place + 1).is_some_and(u8::is_ascii_digit)
-    };
-    let mut padded = Cow::Borrowed(text);
-    (1..bytes.len()).rev().filter(is_lone_digit).for_each(|place| padded.to_mut().insert(place, '0'));
-    padded
 }
 
 /// Cuts or pads a value to the size that the type in its cast states.

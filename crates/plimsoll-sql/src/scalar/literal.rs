@@ -123,7 +123,15 @@ pub(crate) fn typed_literal(value: &Value, data_type: &sqlparser::ast::DataType)
         }
         other => other.clone(),
     };
-    Ok(cast(value_of(value)?, &data_type_of(&data_type)?)?)
+    let literal = cast(value_of(value)?, &data_type_of(&data_type)?)?;
+    // A cast would make a date of `2023`, and of 30 February.
+    if let (Value::SingleQuotedString(text), DataType::Date32 | DataType::Timestamp(..)) =
+        (value, &literal.data_type)
+        && super::time_text::exact_ms(text).is_none()
+    {
+        return Err(format!("{value} is not a whole date or time that the calendar has").into());
+    }
+    Ok(literal)
 }
 
 pub(crate) fn interval_of(written: &Interval) -> Result<Scalar, String> {

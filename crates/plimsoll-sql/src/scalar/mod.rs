@@ -4,6 +4,7 @@ pub(crate) mod cast;
 pub(crate) mod decimal;
 pub(crate) mod literal;
 pub(crate) mod operators;
+pub(crate) mod time_text;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
@@ -24,6 +25,9 @@ use crate::types::type_name;
 
 /// Longer definitions are replaced by their hash, since views can double them at every level.
 const MAX_TEXT_BYTES: usize = 400;
+
+/// Starts the text of a sum's carry. It sorts after those of the other aggregates.
+pub(crate) const CARRY: &str = "~CARRY";
 
 type Kernel = dyn Fn(&[ArrayRef]) -> Result<ArrayRef, ArrowError> + Send + Sync;
 
@@ -69,6 +73,11 @@ impl Scalar {
         Self { expr: Arc::new(Column::new("", index)), data_type, text, size: 1, depth: 1 }
     }
 
+    /// A carry has no state, so it is no part of a signature.
+    pub fn is_carry(&self) -> bool {
+        self.text.starts_with(CARRY)
+    }
+
     pub fn literal(value: ScalarValue) -> Self {
         let mut text = Vec::new();
         match (&value, value.to_array()) {
@@ -104,6 +113,11 @@ impl Scalar {
         let scalar = Self { expr, data_type, text: bounded_text(text), size, depth };
         let folded = args.iter().all(|arg| arg.constant().is_some()).then(|| scalar.evaluate_constant().ok());
         folded.flatten().map_or(scalar, Self::literal)
+    }
+
+    /// The same value, under the text that a call of `name` with `args` has.
+    pub fn saved_as(self, name: &str, args: &[Self]) -> Self {
+        Self::of(name, args, self.expr, self.data_type)
     }
 
     /// The value of an expression that reads no column.
@@ -174,9 +188,16 @@ impl Scalar {
         self.expr.downcast_ref::<Column>().map(Column::index)
     }
 
-    /// Two columns can have one text, as do the counts of two levels of windows.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.text == other.text && self.data_type == other.data_type && self.mentions() == other.mentions()
+        self.text == other.text
+            && self.data_type == other.data_type
+            && self.computation() == other.computation()
+    }
+
+    /// What tells apart two values with one text: two columns, such as the counts of two levels of windows,
+    /// or two functions that are saved under one name.
+    pub fn computation(&self) -> String {
+        self.expr.to_string()
     }
 
     pub fn columns(&self) -> BTreeSet<usize> {

@@ -23,6 +23,8 @@ const MAX_QUORUM: u64 = 1024;
 const VETO: u64 = 3;
 /// In a dense stream the quorum is the rows that come in this much event time.
 const QUORUM_SPAN_MS: u64 = 500;
+/// A longer jump needs more votes the further it goes: the square root of the strides that it skips.
+const MAX_SHORT_JUMP_MS: i64 = 60_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Frontier {
@@ -98,6 +100,11 @@ impl Frontier {
         Some(slip_ms)
     }
 
+    /// Brings a step of twice this length within reach.
+    pub fn expect_step(&mut self, step_ms: i64) {
+        self.surprise_ms = self.surprise_ms.max(step_ms / (REACH_STRIDES / 2));
+    }
+
     fn is_within_reach(&self, step_ms: i64, surprise_ms: i64, wait_ms: i64) -> bool {
         let reach_ms = self.surprise_ms.saturating_mul(REACH_STRIDES).max(wait_ms).max(MIN_REACH_MS);
         // One machine may stamp both times, so a great leap of both needs other rows to second it.
@@ -114,7 +121,10 @@ impl Frontier {
     /// `turn` numbers the rows that were not behind.
     #[cold]
     pub fn vote(&mut self, event_ms: i64, arrival_ms: i64, turn: u64) -> bool {
-        let quorum = self.quorum();
+        // The watermark cannot come back, so the harm of a false jump grows with its length.
+        let step_ms = event_ms.saturating_sub(self.newest_ms);
+        let strides = if step_ms > MAX_SHORT_JUMP_MS { step_ms / self.stride_ms.max(1) } else { 0 };
+        let quorum = self.quorum().max(strides.isqrt() as u64).min(MAX_QUORUM);
         let poll = &mut self.poll;
         let vetoes = VETO.saturating_mul((turn - poll.last_turn).saturating_sub(1));
         if vetoes >= poll.votes {

@@ -64,6 +64,17 @@ impl Opening {
         Sample::new(&self.events_ms, PROVISIONAL_REACH_MS).oldest_group().newest_ms
     }
 
+    /// How far any row so far has trailed the rows before it that are believed.
+    pub fn longest_lag_ms(&self) -> i64 {
+        let trusted_ms = self.newest_trusted_ms();
+        let mut newest_ms = i64::MIN;
+        let lags_ms = self.events_ms.iter().filter(|&&event_ms| event_ms <= trusted_ms).map(|&event_ms| {
+            newest_ms = newest_ms.max(event_ms);
+            newest_ms.saturating_sub(event_ms)
+        });
+        lags_ms.max().unwrap_or(0)
+    }
+
     pub fn far_ahead(&self) -> u64 {
         if self.events_ms.is_empty() {
             return 0;

@@ -1,6 +1,6 @@
-//! What `run --flink` refuses before it speaks to a cluster.
+//! What is refused before a job on Flink is started or changed.
 
-use std::io::ErrorKind;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::net::TcpListener;
 
 use crate::harness::Sandbox;
@@ -47,8 +47,8 @@ fn what_would_differ_on_flink_is_refused_with_its_place() {
             "3:1",
         ),
         (
-            kafka(", 'properties.sasl.password' = 'hunter2', 'scan.on-data-loss' = 'continue'") + all,
-            "no warning",
+            kafka(", 'properties.sasl.password' = 'hunter2', 'properties.ssl.key.location' = 'k'") + all,
+            "Java client",
             "2:",
         ),
     ];
@@ -73,4 +73,20 @@ fn state_made_here_and_state_made_on_flink_are_not_exchanged() {
     let there = format!("run job.sql --flink {} --state here", cluster.local_addr().unwrap());
     sandbox.run(&there).fails_saying(&["a job that ran here"]);
     sandbox.write("there/run.json", "{}").run("run job.sql --state there").fails_saying(&["ran on Flink"]);
+}
+
+#[test]
+fn a_job_that_takes_no_checkpoints_is_not_rescaled() {
+    let cluster = TcpListener::bind("127.0.0.1:0").unwrap();
+    let command = format!("autoscale --flink {} --job orders", cluster.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in cluster.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let request: String = lines.take_while(|line| !line.is_empty()).collect();
+            let status = if request.contains("/checkpoints/config ") { 404 } else { 200 };
+            let body = r#"{"jobs": [{"jid": "7", "name": "orders", "state": "RUNNING"}]}"#;
+            _ = write!(client, "HTTP/1.1 {status} \r\nConnection: close\r\n\r\n{body}");
+        }
+    });
+    Sandbox::new().run(&command).fails_saying(&["takes no checkpoints", "execution.checkpointing.interval"]);
 }

@@ -107,7 +107,7 @@ fn survives_kills(query: &str) {
             let has_moved_on = || checkpoints(&sandbox).pop() != newest;
             let is_caught = freeze_when(&mut job, || match kind {
                 0 => true,
-                1 => has_moved_on() && sandbox.path("state/partial").exists(),
+                1 => has_moved_on() && sandbox.path("state/.checkpoint--.draft").exists(),
                 _ => {
                     has_moved_on()
                         && rows_checkpointed(&sandbox) > Some(sandbox.published("out").lines().count())

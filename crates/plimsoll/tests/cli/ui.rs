@@ -42,7 +42,7 @@ fn a_page_that_is_on_its_way_back_is_still_given_the_last_status() {
     running.send("t\n1000\n");
     let served = running.served();
     let ask = |since: &Value| {
-        serde_json::from_str(&served.get(&format!("status.json?since={since}&wait")).1).unwrap()
+        serde_json::from_str(&served.get(&format!("status.json?since={since}&page=7")).1).unwrap()
     };
     let first: Value = ask(&json!(0));
     let second = ask(&first["now_ms"]);

@@ -107,6 +107,16 @@ impl Browser {
         self.eval(&format!("getSelection().selectAllChildren(document.querySelector({}))", json!(selector)));
     }
 
+    /// The page's requests fail while `meanwhile` runs.
+    pub fn offline<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        let block = |urls: &[&str]| self.devtools("Network.setBlockedURLs", json!({"urls": urls}));
+        self.devtools("Network.enable", json!({}));
+        block(&["*"]);
+        let result = meanwhile();
+        block(&[]);
+        result
+    }
+
     /// Errors of scripts, failed requests and breaches of the page's security policy, since the last call.
     pub fn complaints(&self) -> Vec<String> {
         let entries = self.post("/se/log", json!({"type": "browser"}));

@@ -72,9 +72,14 @@ fn the_charts_are_those_of_the_job_that_took_over_the_address() {
     for (policy, rows, lines) in
         [("--delay 10s", 7, vec!["behind"]), ("--late-rate 2%", 9, vec!["behind", "budget"])]
     {
-        running.finish().ok();
-        running = sandbox.start(&format!("{SORT} {policy} --ui {address}"));
-        running.send(format!("t\n{}", times(100..100 + rows)));
+        // A job that is still starting has other charts, and a page that saw those would draw all anew.
+        running = browser.offline(|| {
+            running.finish().ok();
+            let mut next = sandbox.start(&format!("{SORT} {policy} --ui {address}"));
+            next.send(format!("t\n{}", times(100..100 + rows)));
+            next.served().status_once(|status| status["counts"]["rows_in"] == rows);
+            next
+        });
         browser.wait_for("#rows-in b", &rows.to_string());
         assert_eq!(legend(), lines);
     }

@@ -149,6 +149,22 @@ fn the_one_idle_file_is_listed_however_many_are_active() {
 }
 
 #[test]
+fn rotated_files_are_counted_with_the_one_that_continues_them() {
+    let sandbox = Sandbox::new();
+    for hour in 0..30 {
+        let rows = (0..60).map(|minute| format!("{}\n", (60 * hour + minute) * 60_000));
+        sandbox.write(&format!("in/{hour:02}.csv"), rows.collect::<String>());
+    }
+    let (_running, served) = following(&sandbox, "1 h");
+    let browser = Browser::open(&served.url);
+    browser.wait_for("#watermarks p.muted", "These are 16 of 30: 29 read, 1 silent.");
+    let rows = browser.texts("#watermarks tbody tr");
+    assert!(rows[14].starts_with("in/28.csv\tread\t–"), "{rows:?}");
+    assert!(rows[15].contains("with those from in/00.csv") && rows[15].contains("silent\t1,800"), "{rows:?}");
+    browser.inspect("rotated");
+}
+
+#[test]
 fn a_selection_lasts_while_the_figures_around_it_change() {
     let sandbox = Sandbox::new();
     let (_running, served) = following(sandbox.write("in/a.csv", "1000\n"), "1 h");

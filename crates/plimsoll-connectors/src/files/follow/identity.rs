@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use plimsoll_engine::keys::hash;
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,8 @@ pub(super) struct Identity {
     pub is_distinct: bool,
     /// Where the last whole line ends, if that is near the end of the file.
     pub lines_end: u64,
+    #[serde(skip)]
+    pub modified: Option<SystemTime>,
 }
 
 impl Identity {
@@ -66,6 +68,7 @@ impl Identity {
             created: metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok()),
             opening: Probe::of(0, &opening),
             closing: Probe::of(closing_start, &closing),
+            modified: metadata.modified().ok(),
             is_distinct: second_end.is_some() || len >= MAX_OPENING_BYTES,
             lines_end: closing_start + memchr::memrchr(b'\n', &closing).map_or(0, |end| end as u64 + 1),
         })

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -155,6 +155,10 @@ impl Partition for LogPartition {
 
     fn read(&mut self, wanted_bytes: usize) -> Result<Reading> {
         self.log.lock().read(wanted_bytes, &self.followed)
+    }
+
+    fn grew_at(&self) -> Option<SystemTime> {
+        self.log.lock().generations.iter().filter_map(|file| file.identity.modified).max()
     }
 
     fn first_bookmark(&self) -> Option<Vec<u8>> {

@@ -87,6 +87,10 @@ impl Source for FollowSource {
         self.followed.location.present_files().unwrap_or_default()
     }
 
+    fn rotates(&self) -> bool {
+        true
+    }
+
     fn nature(&self) -> Nature {
         Nature::Live
     }

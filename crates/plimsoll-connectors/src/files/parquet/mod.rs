@@ -1,7 +1,9 @@
 //! Parquet files, in and out.
 
 mod conform;
+mod leaves;
 mod source;
+mod stored;
 mod writer;
 
 use std::fs::File;
@@ -11,19 +13,16 @@ use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
 use plimsoll_engine::operators::Expression;
 use plimsoll_engine::{IoContext, Result};
 
 pub(super) use self::source::ParquetSource;
+use self::stored::{Batches, StoredFile};
 pub(super) use self::writer::{COMPRESSION, ParquetEncoding, ParquetWriter};
 use crate::format::{Encoder, Format, lines_of};
 use crate::text::TimeStyle;
 
 const MARK: &[u8] = b"PAR1";
-const BATCH_ROWS: usize = 8192;
 
 /// Such a file both starts and ends with its mark.
 pub fn is_parquet(path: &Path) -> bool {
@@ -36,17 +35,8 @@ pub fn is_parquet(path: &Path) -> bool {
     path.is_file() && File::open(path).and_then(has_marks).unwrap_or(false)
 }
 
-fn open(path: &Path) -> io::Result<ParquetRecordBatchReaderBuilder<File>> {
-    // Parquet's own types are few. Those that a writer noted for Arrow are many.
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let opened = ParquetRecordBatchReaderBuilder::try_new_with_options(File::open(path)?, options);
-    opened
-        .map(|builder| builder.with_batch_size(BATCH_ROWS))
-        .map_err(|cause| io::Error::other(format!("it is not a whole Parquet file ({cause})")))
-}
-
 pub fn parquet_columns(path: &Path) -> Result<Fields> {
-    Ok(open(path).doing("read", path)?.schema().fields().clone())
+    Ok(StoredFile::open(path).doing("read", path)?.columns)
 }
 
 /// A column of JSON objects, each with its line ending.
@@ -57,21 +47,23 @@ fn as_json(batch: &RecordBatch) -> Result<arrow::array::ArrayRef, String> {
 
 /// A file's rows as text, for the commands that take records as they come.
 pub(super) struct JsonLines {
-    batches: ParquetRecordBatchReader,
+    batches: Batches,
     lines: Cursor<Vec<u8>>,
 }
 
 impl JsonLines {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { batches: open(path)?.build()?, lines: Cursor::default() })
+        let file = StoredFile::open(path)?;
+        let all = 0..file.columns.len();
+        Ok(Self { batches: file.batches(all, 0)?, lines: Cursor::default() })
     }
 }
 
 impl Read for JsonLines {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.lines.position() == self.lines.get_ref().len() as u64 {
-            let Some(batch) = self.batches.next() else { break };
-            let lines = as_json(&batch.map_err(io::Error::other)?).map_err(io::Error::other)?;
+            let Some(batch) = self.batches.next_batch()? else { break };
+            let lines = as_json(&batch).map_err(io::Error::other)?;
             self.lines = Cursor::new(lines_of(&lines).into());
         }
         self.lines.read(buffer)

@@ -6,16 +6,15 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Fields, Schema};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use plimsoll_engine::source::{
     Chunk, Decoded, Nature, OpenSource, Partition, Place, Reading, Records, Source, SourceContext,
 };
 use plimsoll_engine::{Error, IoContext, Result, batch_of};
 use serde::{Deserialize, Serialize};
 
+use super::as_json;
 use super::conform::{conform, may_conform, place_in};
-use super::{as_json, open};
+use super::stored::{Batches, StoredFile};
 use crate::files::listing::Location;
 use crate::files::source::{Listed, MAX_OPEN_FILES};
 use crate::format::{Faults, note_missing, without_faulty, without_line_ending};
@@ -55,6 +54,10 @@ impl Source for ParquetSource {
         self.files.iter().map(|(_, path)| path.clone()).collect()
     }
 
+    fn rotates(&self) -> bool {
+        self.files.len() > 1
+    }
+
     fn nature(&self) -> Nature {
         Nature::Recorded
     }
@@ -91,23 +94,23 @@ struct ParquetFile {
     wanted: Arc<Wanted>,
     bookmark: Bookmark,
     stays_open: bool,
-    batches: Option<ParquetRecordBatchReader>,
+    batches: Option<Batches>,
     /// Rows that have been read and are in no chunk yet, and about how large each is.
     rest: RecordBatch,
     row_bytes: usize,
 }
 
 impl ParquetFile {
-    fn open(&mut self) -> io::Result<ParquetRecordBatchReader> {
-        let builder = open(&self.path)?;
-        let fingerprint = (self.path.metadata()?.len(), builder.metadata().file_metadata().num_rows());
+    fn open(&mut self) -> io::Result<Batches> {
+        let file = StoredFile::open(&self.path)?;
+        let fingerprint = (self.path.metadata()?.len(), file.rows());
         if *self.bookmark.fingerprint.get_or_insert(fingerprint) != fingerprint {
             let rows = self.bookmark.rows_before;
             return Err(io::Error::other(format!(
                 "it was replaced after its first {rows} rows had been read"
             )));
         }
-        let stored = builder.schema().fields();
+        let stored = &file.columns;
         let names = || stored.iter().map(|field| field.name().as_str());
         let places = self.wanted.columns.iter().map(|column| match place_in(stored, column.name()) {
             Some(place) if may_conform(stored[place].data_type(), column.data_type()) => Ok(place),
@@ -126,17 +129,12 @@ impl ParquetFile {
             }
         });
         let places: Vec<usize> = places.collect::<Result<_, _>>().map_err(io::Error::other)?;
-        let projection = ProjectionMask::roots(builder.parquet_schema(), places);
-        let builder = builder.with_projection(projection);
-        Ok(match self.bookmark.rows_before {
-            0 => builder.build(),
-            rows => builder.with_offset(rows).build(),
-        }?)
+        file.batches(places, self.bookmark.rows_before)
     }
 
     fn next_batch(&mut self) -> io::Result<Option<RecordBatch>> {
         let mut batches = self.batches.take().map_or_else(|| self.open(), Ok)?;
-        let batch = batches.next().transpose().map_err(io::Error::other)?;
+        let batch = batches.next_batch()?;
         self.batches = (self.stays_open && batch.is_some()).then_some(batches);
         Ok(batch)
     }

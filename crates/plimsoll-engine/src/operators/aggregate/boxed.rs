@@ -6,11 +6,12 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::distinct::Distinct;
+use super::exact_sum::ExactSum;
 use super::form::{Form, decimal_words};
 use super::{Accumulator, Function};
 use crate::keys::{
-    Blob, NULL_KEY, fits_word, float_of_ordered, read_decimal, read_word, same_bytes, word_bytes,
-    write_joined,
+    Blob, NULL_KEY, fits_word, float_of_ordered, ordered_float, read_decimal, read_word, same_bytes,
+    word_bytes, write_joined,
 };
 
 /// Beside each value is the position at which it came, or first came.
@@ -23,12 +24,34 @@ pub(in crate::operators) enum Boxed {
     List(Vec<(u64, Blob)>),
     /// Where values may be taken back: how often each is there.
     Counts(BTreeMap<Blob, u64>),
+    /// Where doubles may be taken back.
+    Sum(Box<ExactSum>),
+}
+
+fn float_of(value: &[u8]) -> f64 {
+    float_of_ordered(read_word(value))
 }
 
 impl Boxed {
-    pub(super) fn for_each<'a>(&'a self, mut visit: impl FnMut(&'a [u8], u64)) {
+    #[inline]
+    pub(super) fn merge(&mut self, accumulator: &Accumulator, other: &Self) {
+        match (self, other) {
+            (Self::Sum(sum), Self::Sum(more)) => sum.merge(more, 1),
+            (empty, Self::Sum(_)) => *empty = other.clone(),
+            (own, _) => other.for_each(|value, position| own.add(accumulator, value, position)),
+        }
+    }
+
+    pub(super) fn subtract(&mut self, other: &Self) {
+        match (self, other) {
+            (Self::Sum(sum), Self::Sum(less)) => sum.merge(less, -1),
+            (own, _) => other.for_each(|value, _| own.remove(value)),
+        }
+    }
+
+    fn for_each<'a>(&'a self, mut visit: impl FnMut(&'a [u8], u64)) {
         match self {
-            Self::Empty => {}
+            Self::Empty | Self::Sum(_) => {}
             Self::One(value, position) => visit(value, *position),
             Self::Set(values) => values.iter().for_each(|(value, position)| visit(value, position)),
             Self::List(values) => values.iter().for_each(|(position, value)| visit(value, *position)),
@@ -40,7 +63,7 @@ impl Boxed {
 
     pub(super) fn set_position(&mut self, position: u64) {
         match self {
-            Self::Empty | Self::Counts(_) => {}
+            Self::Empty | Self::Counts(_) | Self::Sum(_) => {}
             Self::One(_, held) => *held = position,
             Self::Set(values) => values.set_position(position),
             Self::List(values) => values.iter_mut().for_each(|(held, _)| *held = position),
@@ -63,6 +86,7 @@ impl Boxed {
                     Function::First | Function::Last | Function::Join(_) if accumulator.retracts => {
                         Self::List(Vec::new())
                     }
+                    _ if accumulator.sums_exactly() => Self::Sum(Box::default()),
                     _ if accumulator.retracts => Self::Counts(BTreeMap::new()),
                     Function::Min | Function::Max | Function::First | Function::Last => {
                         Self::One(value.into(), position)
@@ -89,6 +113,7 @@ impl Boxed {
             Self::Set(values) => values.add(value, position),
             Self::List(values) => values.push((position, value.into())),
             Self::Counts(values) => *values.entry(value.into()).or_default() += 1,
+            Self::Sum(sum) => sum.add(float_of(value), 1),
         }
     }
 
@@ -101,6 +126,7 @@ impl Boxed {
                 Some(count @ 2..) => *count -= 1,
                 _ => drop(values.remove(value)),
             },
+            Self::Sum(sum) => sum.add(float_of(value), -1),
             _ => {}
         }
     }
@@ -126,6 +152,10 @@ impl Boxed {
                 return out.extend_from_slice(&word_bytes(values.len() as i64));
             }
             (Function::Count, _) => return out.extend(word_bytes(0)),
+            (_, Self::Sum(sum)) => match sum.result() {
+                Some(sum) => return out.extend(word_bytes(ordered_float(sum))),
+                None => None,
+            },
             (_, Self::One(value, _)) => Some(value),
             (Function::Min, Self::Counts(values)) => values.keys().next(),
             (Function::Max, Self::Counts(values)) => values.keys().next_back(),
@@ -147,15 +177,24 @@ impl Boxed {
             (_, DataType::Float64) => Form::FloatSum,
             _ => Form::DecimalSum,
         };
-        let mut state = [0; 3];
-        for value in values {
-            let one = match form {
-                Form::IntegerSum => [1, read_word(value).cast_unsigned(), 0],
-                Form::DecimalSum => decimal_words(1, read_decimal(value)),
-                _ => [1, float_of_ordered(read_word(value)).to_bits(), 0],
-            };
-            form.combine(&mut state, &one);
-        }
-        form.write_result(&state, out);
+        form.write_result(&total_of(form, &values), out);
     }
+
+    /// The state of the sum of its distinct integers.
+    pub(super) fn integer_sum(&self) -> [u64; 3] {
+        total_of(Form::IntegerSum, &self.in_arrival_order(true))
+    }
+}
+
+fn total_of(form: Form, values: &[&[u8]]) -> [u64; 3] {
+    let mut state = [0; 3];
+    for value in values {
+        let one = match form {
+            Form::IntegerSum => [1, read_word(value).cast_unsigned(), 0],
+            Form::DecimalSum => decimal_words(1, read_decimal(value)),
+            _ => [1, float_of(value).to_bits(), 0],
+        };
+        form.combine(&mut state, &one);
+    }
+    state
 }

@@ -5,6 +5,7 @@ use crate::keys::{NULL_KEY, ordered_float, word_bytes, write_decimal};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
     Count,
+    /// Each time that the sum wraps upwards adds [`CARRY`] to its count, and downwards takes that off.
     IntegerSum,
     FloatSum,
     DecimalSum,
@@ -18,6 +19,7 @@ pub(super) enum Form {
     Boxed,
 }
 
+const CARRY: u64 = 1 << 32;
 /// The count of a decimal sum that has overflowed.
 const OVERFLOWED: u64 = u64::MAX;
 const DECIMAL_LIMIT: u128 = 10_u128.pow(arrow::datatypes::DECIMAL128_MAX_PRECISION as u32);
@@ -34,6 +36,18 @@ fn float(words: &[u64], index: usize) -> f64 {
     f64::from_bits(words[index])
 }
 
+#[inline(always)]
+fn set_integer_sum(state: &mut [u64], count: u64, (sum, has_wrapped): (i64, bool)) {
+    // A sum that wraps upwards lands below zero.
+    let carry = if sum < 0 { CARRY } else { CARRY.wrapping_neg() };
+    (state[0], state[1]) = (if has_wrapped { count.wrapping_add(carry) } else { count }, sum.cast_unsigned());
+}
+
+/// What [`super::Function::Carry`] gives for the state of an integer sum.
+pub(super) fn carry_of(state: &[u64]) -> i64 {
+    state[0].cast_signed() >> CARRY.ilog2()
+}
+
 impl Form {
     /// Adds the state `other` to `state`.
     #[inline(always)]
@@ -43,7 +57,10 @@ impl Form {
         match self {
             Self::Count | Self::Boxed => {}
             _ if more == 0 => {}
-            Self::IntegerSum => state[1] = state[1].wrapping_add(other[1]),
+            Self::IntegerSum => {
+                let sum = state[1].cast_signed().overflowing_add(other[1].cast_signed());
+                set_integer_sum(state, had.wrapping_add(more), sum);
+            }
             Self::FloatSum => state[1] = (float(state, 1) + float(other, 1)).to_bits(),
             Self::Least | Self::Greatest if had == 0 => state[1] = other[1],
             Self::Least => state[1] = state[1].cast_signed().min(other[1].cast_signed()).cast_unsigned(),
@@ -67,16 +84,15 @@ impl Form {
         }
     }
 
-    /// Takes one row out of a count or a sum.
+    /// Takes one row out of a count or an exact sum.
     pub fn remove(self, state: &mut [u64], row: &[u64]) {
         if matches!(state[0], 0 | OVERFLOWED) {
             return;
         }
         state[0] -= 1;
         match self {
-            Self::IntegerSum => state[1] = state[1].wrapping_sub(row[1]),
-            Self::FloatSum => {
-                state[1] = if state[0] == 0 { 0 } else { (float(state, 1) - float(row, 1)).to_bits() }
+            Self::IntegerSum => {
+                set_integer_sum(state, state[0], state[1].cast_signed().overflowing_sub(row[1].cast_signed()))
             }
             Self::DecimalSum => {
                 let words = decimal_words(state[0], decimal_of(state).wrapping_sub(decimal_of(row)));

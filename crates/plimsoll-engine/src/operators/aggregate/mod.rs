@@ -5,6 +5,7 @@
 
 mod boxed;
 mod distinct;
+mod exact_sum;
 mod form;
 
 use arrow::array::{Array, AsArray, Decimal128Array, Float64Array, Int64Array, RecordBatch};
@@ -13,7 +14,8 @@ use arrow::datatypes::{DataType, Schema};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::boxed::Boxed;
-use self::form::{Form, decimal_words};
+use self::exact_sum::ExactSum;
+use self::form::{Form, carry_of, decimal_words};
 use crate::error::Result;
 use crate::keys::{Keys, as_words, fits_word, prefetch, word_bytes};
 
@@ -22,6 +24,9 @@ pub enum Function {
     Count,
     /// Of `Int64`, wrapping; of `Float64`; or of `Decimal128`, NULL on overflow.
     Sum,
+    /// How often the `Sum` of the same `Int64` values has wrapped, plus their count over 2^32. The true sum is
+    /// that many times 2^64 more. It has no state of its own.
+    Carry,
     Min,
     Max,
     /// The first or last value to arrive.
@@ -73,12 +78,15 @@ struct Accumulator {
     retracts: bool,
     /// Where its state starts among a key's words, or its boxes.
     offset: usize,
+    width: usize,
 }
 
 /// The layout of one key's state, and the operations on it.
 #[derive(Default)]
 pub(super) struct Accumulators {
     accumulators: Vec<Accumulator>,
+    /// The place among the results of each carry, and the accumulator that has it.
+    carries: Vec<(usize, usize)>,
     pub words: usize,
     pub boxes: usize,
 }
@@ -118,7 +126,14 @@ impl Argument {
 impl Accumulators {
     pub fn new(aggregates: &[Aggregate], input: &Schema, retracts: bool) -> Self {
         let (mut words, mut boxes) = (0, 0);
-        let accumulators = aggregates.iter().map(|aggregate| {
+        let stateful = || aggregates.iter().filter(|aggregate| aggregate.function != Function::Carry);
+        let carries =
+            aggregates.iter().enumerate().filter(|(_, aggregate)| aggregate.function == Function::Carry);
+        let carries = carries.filter_map(|(place, carry)| {
+            let sum = Aggregate { function: Function::Sum, ..carry.clone() };
+            Some((place, stateful().position(|aggregate| *aggregate == sum)?))
+        });
+        let accumulators = stateful().map(|aggregate| {
             let argument_type =
                 aggregate.argument.map_or(DataType::Null, |index| input.field(index).data_type().clone());
             let (form, width) = match (&aggregate.function, &argument_type) {
@@ -129,6 +144,7 @@ impl Accumulators {
                 _ if aggregate.distinct => (Form::Boxed, 1),
                 (Function::Count, _) => (Form::Count, 1),
                 (Function::Sum, DataType::Int64) => (Form::IntegerSum, 2),
+                (Function::Sum, DataType::Float64) if retracts => (Form::Boxed, 1),
                 (Function::Sum, DataType::Float64) => (Form::FloatSum, 2),
                 (Function::Sum, _) => (Form::DecimalSum, 3),
                 (Function::SquaredDeviations, _) if !retracts => (Form::Moments, 3),
@@ -136,13 +152,44 @@ impl Accumulators {
             };
             let used = if form == Form::Boxed { &mut boxes } else { &mut words };
             *used += width;
-            Accumulator { aggregate: aggregate.clone(), argument_type, form, retracts, offset: *used - width }
+            Accumulator {
+                aggregate: aggregate.clone(),
+                argument_type,
+                form,
+                retracts,
+                offset: *used - width,
+                width,
+            }
         });
-        Self { accumulators: accumulators.collect(), words, boxes }
+        Self { accumulators: accumulators.collect(), carries: carries.collect(), words, boxes }
     }
 
     pub fn len(&self) -> usize {
-        self.accumulators.len()
+        self.accumulators.len() + self.carries.len()
+    }
+
+    pub fn carries(&self) -> usize {
+        self.carries.len()
+    }
+
+    /// Format 1 kept a rounded sum in two words, even where doubles are taken back.
+    pub fn upgrade(&self, totals: &mut Totals) {
+        if totals.words.len() <= self.words {
+            return;
+        }
+        let (mut words, mut boxes) = (totals.words.to_vec(), std::mem::take(&mut totals.boxes).into_vec());
+        let mut word = 0;
+        for accumulator in &self.accumulators {
+            if accumulator.sums_exactly() {
+                let sum = ExactSum::of(f64::from_bits(words[word + 1]), words[word]);
+                let is_empty = words.drain(word..word + 2).next() == Some(0);
+                boxes
+                    .insert(accumulator.offset, if is_empty { Boxed::Empty } else { Boxed::Sum(sum.into()) });
+            } else if accumulator.form != Form::Boxed {
+                word += accumulator.width;
+            }
+        }
+        *totals = Totals { words: words.into(), boxes: boxes.into() };
     }
 
     pub fn arguments(&self, batch: &RecordBatch) -> Result<Vec<Argument>> {
@@ -214,7 +261,7 @@ impl Accumulators {
     pub fn subtract(&self, (words, boxes): CellsMut, (row_words, row_boxes): Cells) {
         for &Accumulator { form, offset, .. } in &self.accumulators {
             if form == Form::Boxed {
-                row_boxes[offset].for_each(|value, _| boxes[offset].remove(value));
+                boxes[offset].subtract(&row_boxes[offset]);
             } else if row_words[offset] > 0 {
                 form.remove(&mut words[offset..], &row_words[offset..]);
             }
@@ -225,8 +272,7 @@ impl Accumulators {
     pub fn merge(&self, (words, boxes): CellsMut, (other_words, other_boxes): Cells) {
         for accumulator @ &Accumulator { form, offset, .. } in &self.accumulators {
             if form == Form::Boxed {
-                other_boxes[offset]
-                    .for_each(|value, position| boxes[offset].add(accumulator, value, position));
+                boxes[offset].merge(accumulator, &other_boxes[offset]);
             } else {
                 form.combine(&mut words[offset..], &other_words[offset..]);
             }
@@ -236,17 +282,41 @@ impl Accumulators {
     /// Appends the value of each aggregate, encoded as a key.
     #[inline]
     pub fn write_results(&self, (words, boxes): Cells, out: &mut Vec<u8>) {
-        for accumulator in &self.accumulators {
-            match accumulator.form {
-                Form::Count => out.extend_from_slice(&word_bytes(words[accumulator.offset].cast_signed())),
-                Form::Boxed => boxes[accumulator.offset].write_result(accumulator, out),
-                form => form.write_result(&words[accumulator.offset..], out),
+        if !self.carries.is_empty() {
+            return self.write_with_carries((words, boxes), out);
+        }
+        self.accumulators.iter().for_each(|accumulator| accumulator.write_result((words, boxes), out));
+    }
+
+    fn write_with_carries(&self, (words, boxes): Cells, out: &mut Vec<u8>) {
+        let (mut stateful, mut carries) = (self.accumulators.iter(), self.carries.iter().peekable());
+        for place in 0..self.len() {
+            match carries.next_if(|carry| carry.0 == place).map(|carry| &self.accumulators[carry.1]) {
+                Some(sum) if sum.form == Form::Boxed => {
+                    out.extend(word_bytes(carry_of(&boxes[sum.offset].integer_sum())))
+                }
+                Some(sum) => out.extend(word_bytes(carry_of(&words[sum.offset..]))),
+                None => stateful.next().into_iter().for_each(|next| next.write_result((words, boxes), out)),
             }
         }
     }
 }
 
 impl Accumulator {
+    fn sums_exactly(&self) -> bool {
+        let is_sum = self.aggregate.function == Function::Sum && !self.aggregate.distinct;
+        is_sum && self.retracts && self.argument_type == DataType::Float64
+    }
+
+    #[inline]
+    fn write_result(&self, (words, boxes): Cells, out: &mut Vec<u8>) {
+        match self.form {
+            Form::Count => out.extend_from_slice(&word_bytes(words[self.offset].cast_signed())),
+            Form::Boxed => boxes[self.offset].write_result(self, out),
+            form => form.write_result(&words[self.offset..], out),
+        }
+    }
+
     fn argument(&self, batch: &RecordBatch) -> Result<Argument> {
         let column = self.aggregate.argument.map(|index| batch.column(index));
         let mut counted = column.and_then(|column| column.logical_nulls());

@@ -1,6 +1,10 @@
 //! Joins each row with the rows of its key in a table that is read whole when the job starts.
+//!
+//! A job that keeps state keeps a copy of the table, so that the rows after a crash meet what those before it did.
 
 use std::collections::HashMap;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
@@ -11,20 +15,25 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::all_present;
-use crate::error::Result;
+use crate::error::{Error, IoContext, Result};
 use crate::flow::{Flow, batch_of};
 use crate::graph::{Graph, Stream};
-use crate::keys::{Blob, Keys};
+use crate::keys::{Blob, Keys, hash};
 use crate::ledger::LedgerOptions;
 use crate::operator::{Blueprint, Context, Guess, Identity, Kind, Operator};
-use crate::operators::{Expression, Output, PerFlow, Sink, Writer, holds};
-use crate::runtime::{Control, Options, run};
-use crate::state::{Part, Pending};
+use crate::operators::{Expression, Output, Sink, Writer, holds};
+use crate::runtime::{Options, Outcome, run};
+use crate::state::{Part, Pending, batch_from_bytes, batch_to_bytes};
 
 /// Each side has its key first. The output is the rest of the input, and then the rest of the table.
 pub struct Lookup {
     /// A job of its own that gives the table's rows.
     pub table: (Graph, Stream),
+    pub name: String,
+    /// What is read of which input. The copy is known by it.
+    pub definition: String,
+    /// The job never ends, so a stop by signal is how it is given a newer table.
+    pub is_renewed_by_stop: bool,
     pub keys: usize,
     /// What a pair must pass beyond its key.
     pub condition: Option<Arc<dyn Expression>>,
@@ -65,13 +74,47 @@ impl Writer for Collector {
 
 impl Lookup {
     /// A row that cannot be read fails the job, since every row that it would have matched would be wrong.
-    fn load(&self) -> Result<Loaded> {
+    fn read(&self, context: &Context) -> Result<RecordBatch> {
         let ((mut graph, stream), collector) = (self.table.clone(), Collector::default());
         let schema = graph.schema(stream);
         graph.add(Output(Arc::new(collector.clone())), &[stream]);
         let ledger = LedgerOptions { strict: true, ..LedgerOptions::nowhere() };
-        run(graph, &Options { ledger, ..Options::default() }, &Control::default())?;
-        let rows = concat_batches(&schema, collector.0.lock().iter())?;
+        let options = Options { ledger, threads: context.threads, ..Options::default() };
+        if run(graph, &options, &context.control.child())? != Outcome::Finished {
+            return Err(Error::Stopped);
+        }
+        Ok(concat_batches(&schema, collector.0.lock().iter())?)
+    }
+
+    fn read_or_restore(&self, context: &Context, copy: &Path) -> Result<RecordBatch> {
+        let bytes = match std::fs::read(copy) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                let rows = self.read(context)?;
+                let bytes = batch_to_bytes(&rows)?;
+                let checksum = crc32fast::hash(&bytes).to_le_bytes();
+                plimsoll_disk::replace(copy, |file| {
+                    file.write_all(&bytes).and_then(|()| file.write_all(&checksum))
+                })?;
+                return Ok(rows);
+            }
+            bytes => bytes.doing("read", copy)?,
+        };
+        let whole =
+            bytes.split_last_chunk().filter(|(rows, sum)| crc32fast::hash(rows).to_le_bytes() == **sum);
+        let Some((rows, _)) = whole else {
+            return Err(Error::State(format!(
+                "{} is damaged; remove it to read {} anew",
+                copy.display(),
+                self.name
+            )));
+        };
+        let renewal = if self.is_renewed_by_stop { "; after a stop by signal it is read anew" } else { "" };
+        tracing::info!("{}: the lookup table is used as the job first read it{renewal}", self.name);
+        batch_from_bytes(rows)
+    }
+
+    fn load(&self, context: &Context, copy: Option<&Path>) -> Result<Loaded> {
+        let rows = copy.map_or_else(|| self.read(context), |copy| self.read_or_restore(context, copy))?;
         let columns = &rows.columns()[..self.keys];
         let (keys, present) = (Keys::encode(columns, rows.num_rows())?, all_present(columns));
         let mut by_key = HashMap::<Blob, SmallVec<_>, _>::default();
@@ -91,6 +134,8 @@ struct Prober {
     condition: Option<Arc<dyn Expression>>,
     keeps_unmatched: bool,
     schema: SchemaRef,
+    /// The copy to remove once the job has stopped cleanly.
+    renewed: Option<PathBuf>,
 }
 
 impl Prober {
@@ -107,8 +152,21 @@ impl Prober {
         columns.extend(take_arrays(&self.table.rows.columns()[self.keys..], &found, None)?);
         Ok((batch_of(self.schema.clone(), columns, pairs.len())?, from))
     }
+}
 
-    fn process(&self, mut flow: Flow) -> Result<Flow> {
+impl Operator for Prober {
+    fn prepare(&mut self, pending: &mut Pending) -> Result<()> {
+        if let Some(copy) = self.renewed.take_if(|_| pending.is_last) {
+            // Another replica may have removed it.
+            pending.commits.push(Box::new(move || match std::fs::remove_file(&copy) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+                removed => removed.doing("remove", &copy),
+            }));
+        }
+        Ok(())
+    }
+
+    fn process(&mut self, mut flow: Flow) -> Result<Flow> {
         let (input, rows) = (flow.rows.batch.clone(), flow.rows.len() as u32);
         let keys = Keys::encode(&input.columns()[..self.keys], input.num_rows())?;
         let mut pairs = Vec::with_capacity(input.num_rows());
@@ -168,23 +226,25 @@ impl Blueprint for Lookup {
         Guess::new(30.0, 1.0)
     }
 
-    fn files(&self) -> Vec<std::path::PathBuf> {
+    fn files(&self) -> Vec<PathBuf> {
         self.table.0.files()
     }
 
     fn create(&self, context: &Context, _saved: Vec<Part>) -> Result<Box<dyn Operator>> {
+        let name = format!("lookup-{:016x}", hash(self.definition.as_bytes()));
+        let copy = context.durable.then(|| context.spill_folder.join(name));
         let mut loaded = self.loaded.lock();
-        let table = loaded.clone().map_or_else(|| self.load().map(Arc::new), Ok)?;
+        let table = loaded.clone().map_or_else(|| self.load(context, copy.as_deref()).map(Arc::new), Ok)?;
         *loaded = Some(table.clone());
         let (condition, schema) = (self.condition.clone(), self.schema.clone());
-        let prober = Prober {
+        Ok(Box::new(Prober {
             identity: context.identity.clone(),
             table,
             keys: self.keys,
             condition,
             keeps_unmatched: self.keeps_unmatched,
             schema,
-        };
-        Ok(Box::new(PerFlow(move |flow| prober.process(flow))))
+            renewed: copy.filter(|_| self.is_renewed_by_stop),
+        }))
     }
 }

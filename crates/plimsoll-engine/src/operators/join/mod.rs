@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::datatypes::{Int64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, Schema, SchemaRef};
 
 pub use self::lookup::Lookup;
 pub use self::symmetric::{Join, Reach};
@@ -46,7 +46,7 @@ pub struct Tagged {
     is_right: BooleanArray,
     times: ScalarBuffer<i64>,
     values: BinaryArray,
-    /// A key with a NULL matches nothing.
+    /// A key with a NULL or a NaN matches nothing.
     has_key: Option<NullBuffer>,
 }
 
@@ -103,10 +103,21 @@ impl JoinInput {
     }
 }
 
+/// The rows whose key can equal another.
 fn all_present(columns: &[ArrayRef]) -> Option<NullBuffer> {
-    columns
-        .iter()
-        .fold(None, |present, column| NullBuffer::union(present.as_ref(), column.logical_nulls().as_ref()))
+    columns.iter().fold(None, |present, column| {
+        let is_number = match column.data_type() {
+            DataType::Float32 => {
+                Some(column.as_primitive::<Float32Type>().values().iter().map(|x| !x.is_nan()).collect())
+            }
+            DataType::Float64 => {
+                Some(column.as_primitive::<Float64Type>().values().iter().map(|x| !x.is_nan()).collect())
+            }
+            _ => None,
+        };
+        let present = NullBuffer::union(present.as_ref(), column.logical_nulls().as_ref());
+        NullBuffer::union(present.as_ref(), is_number.as_ref())
+    })
 }
 
 /// The row of `side` and a row of the other, as left and right.

@@ -76,10 +76,12 @@ impl Join {
         let passing = self
             .input
             .passing(others.range(span.clone()).map(|other| in_order(side, values, &other.values)), turn)?;
-        let mut has_matched = false;
+        // The two halves of an update need not meet the same rows, so neither can count on the other.
+        let (change, mut has_matched) =
+            (if turn.change.adds() { Change::Insert } else { Change::Delete }, false);
         for (index, other) in others.range_mut(span).enumerate() {
             if passing.as_ref().is_none_or(|passing| passing[index]) {
-                turn.emit(turn.change, &in_order(side, values, &other.values));
+                turn.emit(change, &in_order(side, values, &other.values));
                 (has_matched, other.has_matched) = (true, true);
             }
         }

@@ -25,7 +25,7 @@ pub struct Versions {
     versions: VecDeque<(i64, Blob)>,
     /// Some version before the first has been dropped.
     has_forgotten: bool,
-    /// The newest left row that has been joined.
+    /// No left row after this has been joined.
     joined_ms: Option<i64>,
 }
 
@@ -55,6 +55,10 @@ impl Logic for TemporalJoin {
         if !input.has_key(row) {
             return if is_left { self.join(values, None, turn) } else { Ok(()) };
         }
+        if key.waiting.is_empty() && key.versions.is_empty() {
+            // A key with no version is forgotten, though rows of it may have been joined.
+            key.joined_ms = key.joined_ms.max(turn.watermark_ms.checked_sub(1));
+        }
         let is_outdated =
             key.has_forgotten && key.versions.front().is_some_and(|&(oldest_ms, _)| time_ms < oldest_ms);
         let time = || format_time(time_ms);
@@ -64,7 +68,7 @@ impl Logic for TemporalJoin {
         } else if let Some(joined_ms) = key.joined_ms.filter(|&joined_ms| !is_left && time_ms <= joined_ms) {
             let joined = format_time(joined_ms);
             turn.late = Some(format!(
-                "its time is {}, and a row at {joined} has already been joined without it",
+                "its time is {}, and rows up to {joined} have already been joined without it",
                 time()
             ));
         }

@@ -66,6 +66,9 @@ pub trait Logic: Send + Sync + 'static {
         *state = Self::State::default();
     }
 
+    /// Brings a state that format 1 saved up to date.
+    fn upgrade(&self, _state: &mut Self::State) {}
+
     /// With no key, what it gives at the end if it is then holding nothing: one row of encoded values.
     fn answer_to_nothing(&self) -> Option<Vec<u8>> {
         None

@@ -26,6 +26,8 @@ const FORGETTING_STEP_MS: i64 = 256;
 /// Freeing more keys than this is not worth waiting for.
 const MANY_KEYS: usize = 10_000;
 const MAX_RESERVED_BYTES: usize = 4 << 20;
+/// Is saved after the entries. Format 1 saved nothing there.
+const LAYOUT: u8 = 2;
 
 pub(super) struct Replica<L: Logic> {
     logic: Arc<L>,
@@ -63,7 +65,11 @@ impl<L: Logic> Replica<L> {
     pub fn new(logic: Arc<L>, placing: Placing, identity: Identity, saved: &[Part]) -> Result<Self> {
         let mut stores: Vec<_> = std::iter::repeat_with(Store::default).take(KEY_GROUPS).collect();
         for part in saved {
-            stores[part.group] = Store::restore(part.decode()?);
+            let (mut entries, layout): (Vec<Entry<L::State>>, Option<u8>) = part.decode_extended()?;
+            if layout.is_none() {
+                entries.iter_mut().for_each(|entry| logic.upgrade(&mut entry.state));
+            }
+            stores[part.group] = Store::restore(entries);
         }
         let earliest_ms = std::array::from_fn(|group| stores[group].earliest_ms());
         Ok(Self {
@@ -303,7 +309,7 @@ impl<L: Logic> Operator for Replica<L> {
     fn save(&mut self) -> Result<Vec<Part>> {
         let used =
             self.stores.iter().map(Store::entries).enumerate().filter(|(_, entries)| !entries.is_empty());
-        used.map(|(group, entries)| Part::encode(group, &entries)).collect()
+        used.map(|(group, entries)| Part::encode(group, &(entries, LAYOUT))).collect()
     }
 
     fn hand_over(&mut self, groups: Range<usize>) -> Option<Box<dyn Any + Send>> {

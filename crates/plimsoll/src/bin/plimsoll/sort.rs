@@ -10,7 +10,7 @@ use plimsoll_connectors::files::{FileSource, Location};
 use plimsoll_connectors::format::Sniffed;
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{Calc, DEFAULT_SORT_MEMORY_BYTES, Output, Projection, Sort};
-use plimsoll_engine::{DEFAULT_IDLE_TIMEOUT, EventTime, Graph, Options, Signature, Table};
+use plimsoll_engine::{DEFAULT_IDLE_TIMEOUT, EventTime, Graph, InSilence, Options, Signature, Table};
 use plimsoll_time::PolicySpec;
 
 use crate::args::SortArgs;
@@ -44,6 +44,7 @@ pub fn sort(args: SortArgs) -> Result<(), Failure> {
         idle_timeout: Some(args.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT))
             .filter(|timeout| !timeout.is_zero())
             .unwrap_or(Duration::MAX),
+        in_silence: InSilence::ServesWait,
         ..EventTime::new(TIME, policy)
     };
     let source = Arc::new(FileSource::new("the input", locations, reader, args.input.charset())?);
@@ -74,7 +75,7 @@ pub fn sort(args: SortArgs) -> Result<(), Failure> {
     let mut options = Options { exact, max_chunk_bytes: Some(CHUNK_BYTES), ..Options::default() };
     session::apply(&args.common, "plimsoll", &mut options);
     // Rows that scroll by are progress enough.
-    session::run("sort", graph, &options, &args.common, !io::stdout().is_terminal())
+    session::run(None, graph, &options, &args.common, !io::stdout().is_terminal())
 }
 
 fn policy_of(args: &SortArgs) -> Result<PolicySpec, Failure> {

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use plimsoll_engine::{IoContext, Outcome, Reconfiguration, Result, Status, TableStatus, format_time};
+use plimsoll_engine::{
+    IoContext, Outcome, PartitionStatus, Reconfiguration, Result, Status, TableStatus, format_time,
+};
 use plimsoll_time::{Burst, PolicySpec, Report};
 use serde_json::{Value, json};
 
@@ -33,11 +35,11 @@ fn ceiling_broke_rate(table: &TableStatus) -> bool {
 }
 
 /// Largest first, each with its partition.
-fn bursts(table: &TableStatus) -> Vec<(&str, &Burst)> {
+fn bursts(table: &TableStatus) -> Vec<(&PartitionStatus, &Burst)> {
     let all = table
         .partitions
         .iter()
-        .flat_map(|partition| partition.report.bursts.iter().map(|burst| (partition.name.as_str(), burst)));
+        .flat_map(|partition| partition.report.bursts.iter().map(move |burst| (partition, burst)));
     let mut bursts: Vec<_> = all.collect();
     bursts.sort_by_key(|(_, burst)| std::cmp::Reverse(burst.rows_behind));
     bursts
@@ -129,6 +131,10 @@ fn table_lines(table: &TableStatus, lines: &mut Vec<String>) {
     for (partition, burst) in bursts(table).into_iter().take(BURSTS_SHOWN) {
         let (rows, first, depth) =
             (HumanCount(burst.rows_behind), HumanCount(burst.first_row + 1), span_of_time(burst.depth_ms));
+        let partition = match &partition.continues {
+            Some(first) => format!("the files from {first} on"),
+            None => partition.name.clone(),
+        };
         lines.push(format!("{name}: a burst of {rows} rows came up to {depth} behind the watermark, from row {first} of {partition}"));
     }
 }
@@ -172,9 +178,9 @@ fn reconfiguration_json(change: &Reconfiguration) -> Value {
 }
 
 fn table_json(table: &TableStatus) -> Value {
-    let burst_json = |(partition, burst): (&str, &Burst)| {
+    let burst_json = |(partition, burst): (&PartitionStatus, &Burst)| {
         json!({
-            "partition": partition,
+            "partition": partition.continues.as_ref().unwrap_or(&partition.name),
             "first_row": burst.first_row + 1,
             "rows": burst.rows_behind,
             "earliest_time": format_time(burst.earliest_event_ms),

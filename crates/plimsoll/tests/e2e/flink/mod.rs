@@ -2,7 +2,10 @@
 //! TaskManager, starts a `testbed::flink::Cluster` of its own.
 
 mod autoscale;
+mod gateway;
 mod installed;
+mod kafka;
+mod kept;
 mod model;
 mod rest;
 mod run;

@@ -208,6 +208,69 @@ fn parallel_readers_of_a_folder_lose_no_older_file() {
 }
 
 #[test]
+fn names_in_json_are_matched_loosely_and_formulas_are_escaped_alike() {
+    let job = "
+        CREATE TABLE j (id INT, car_name STRING, `CarName` STRING, place ROW<lat INT>)
+        WITH ('connector' = 'filesystem', 'path' = 'j.jsonl', 'format' = 'json');
+        CREATE TABLE c (s STRING) WITH ('connector' = 'filesystem', 'path' = 'c.csv', 'format' = 'csv');
+        CREATE TABLE cells (s STRING, letters INT) WITH ('connector' = 'filesystem', 'path' = 'cells', 'format' = 'csv');
+        INSERT INTO cells SELECT s, CHAR_LENGTH(s) FROM c;
+        SELECT id, car_name, place.lat FROM j";
+    let json = r#"{"ID": 1, "Car Name": "a", "PLACE": {"Lat": 5}}
+                  {"ID": 0, "id": 2, "Id": 0, "CarName": "its own"}
+                  {"ID": 3, "Id": 4}
+                  {"id": 5, "place": {"LAT": 1, "Lat": 2}}"#;
+    let strings =
+        "=A1\n'=A1\n''=A1\n' '=A1\n\t=A1\n-5\n'-5\n+15550100001\n-A1\n@näme.x\n@SUM(A1)\n'a\n\u{a0}=A1\n";
+    let files = [("job.sql", job), ("j.jsonl", json), ("c.csv", strings)];
+    let twins = Twins::with(&files.map(|(name, text)| (name, text.as_bytes())));
+    let [here, there] = twins.run("job.sql", "");
+    assert_eq!((there.rows(), here.rows()), (vec!["1,a,5", "2,,"], there.rows()));
+    let [here, there] = twins.published("cells");
+    assert_eq!(there, here);
+    assert!(there.starts_with("'=A1,3\n'=A1,3\n''=A1,4\n") && there.contains("\n-5,2\n'-5,3\n"), "{there}");
+}
+
+#[test]
+fn small_files_that_continue_or_overlap_one_another_keep_the_late_rate() {
+    let job = "CREATE TABLE t (ms BIGINT, ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS ADAPTIVE_WATERMARK(ts, 0.002))
+               WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv');
+               SELECT window_end, COUNT(*) AS n FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND))
+               GROUP BY window_start, window_end";
+    // Each delay is half as likely as one 150 ms shorter.
+    let delay_ms =
+        |row: u64| 150 * u64::from((row.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1 << 50).leading_zeros());
+    let mut rows: Vec<u64> = (0..20_000).collect();
+    rows.sort_by_key(|&row| 100 * row + delay_ms(row));
+    let lines = |rows: &[u64]| rows.iter().map(|row| format!("{}\n", 100 * row)).collect();
+    let rotated = rows.chunks(50).enumerate().map(|(number, rows)| (format!("in/{number}.csv"), lines(rows)));
+    let others = [("in/other.csv".into(), lines(&rows[9000..9500])), ("job.sql".into(), job.into())];
+    let files: Vec<(String, String)> = rotated.chain(others).collect();
+    let files: Vec<_> = files.iter().map(|(name, text)| (name.as_str(), text.as_bytes())).collect();
+    let [here, there] = Twins::with(&files).run("job.sql", "--parallelism 2");
+    assert_eq!(sorted(&there.stdout), sorted(&here.stdout));
+    let behind = |run: &Finished| run.summary["tables"][0]["behind"].as_u64().unwrap();
+    assert_eq!(behind(&there), behind(&here));
+    assert!((1..=41).contains(&behind(&there)), "{}", there.summary);
+}
+
+#[test]
+fn a_job_fails_if_its_adaptive_watermark_loses_most_rows() {
+    let (sandbox, _turn) = (Sandbox::new(), take_turn());
+    let job = "CREATE TABLE t (ms BIGINT, ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS ADAPTIVE_WATERMARK(ts))
+               WITH ('connector' = 'filesystem', 'path' = 't.csv', 'format' = 'csv');
+               SELECT ms FROM t ORDER BY ts";
+    let newest_first: Vec<u32> = (0..2000).rev().map(|row| 600 * row).collect();
+    let a_day_ahead =
+        (0..20_000).map(|row| if (15_000..16_000).contains(&row) { row + 864_000 } else { row });
+    for (rows, cause) in [(newest_first, "newest first"), (a_day_ahead.collect(), "a wrong clock")] {
+        sandbox.write("t.csv", rows.iter().map(|row| format!("{}\n", 100 * row)).collect::<String>());
+        let run = sandbox.write("job.sql", job).run(&format!("run job.sql --flink {}", url()));
+        run.fails_saying(&[cause, "--exact"]);
+    }
+}
+
+#[test]
 fn failures_on_the_cluster_name_their_cause() {
     let (sandbox, _turn) = (Sandbox::new(), take_turn());
     let table =

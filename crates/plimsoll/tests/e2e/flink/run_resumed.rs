@@ -1,5 +1,7 @@
 //! A job on Flink that is left running, stopped and resumed.
 
+use std::os::unix::fs::PermissionsExt;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -68,9 +70,37 @@ fn nothing_is_lost_or_doubled_across_a_detach_a_stop_a_signal_and_a_cancellation
     assert_eq!(stopped.summary["outcome"], "paused");
     assert_eq!(stopped.counts(), [622, 30, 1, 1]);
     assert_eq!(stopped.logged("late_files")[0]["text"], "0,1");
+    let logs = ["late_files", "reject_files"].map(|files| stopped.summary[files][0].as_str().unwrap());
+    for name in logs.into_iter().chain(["state"]) {
+        assert_eq!(sandbox.path(name).metadata().unwrap().permissions().mode() & 0o077, 0, "{name}");
+    }
     let expected: Vec<_> =
         (0..30).map(|row| format!("1970-01-01 00:00:{}0,{},20", row / 10, row % 10)).collect();
     assert_eq!(sorted(&output.read().join("\n")), expected);
+}
+
+#[test]
+fn a_job_is_stopped_with_a_savepoint_after_one_of_its_readers_has_ended() {
+    let job = "CREATE TABLE t (ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+               WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv');
+               SELECT COUNT(*) AS n FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY))
+               GROUP BY window_start, window_end";
+    let long: String = (0..80_000).map(|second| format!("{second}\n")).collect();
+    let (sandbox, _turn) = (Sandbox::new(), take_turn());
+    sandbox.write("job.sql", job).write("in/long.csv", long).write("in/short.csv", "0\n");
+    let run = |flags: &str| {
+        sandbox.run(&format!("run job.sql --flink {} --state state --parallelism 2 {flags}", url())).ok()
+    };
+    // The short drift keeps it from ending before it is stopped.
+    let id = run("--detach --max-drift 1s").summary["flink_job"].clone();
+    let (flink, path) = (rest(url()), format!("/jobs/{}", id.as_str().unwrap()));
+    wait_until("a reader has ended", || {
+        flink.get::<Value>(&path).unwrap()["vertices"][0]["tasks"]["FINISHED"] == 1
+    });
+    assert_eq!(run("--stop").summary["outcome"], "paused");
+    let resumed = run("--max-drift 0");
+    assert!(resumed.summary["resumed_from"].as_str().is_some_and(|point| point.contains("savepoints")));
+    assert_eq!(resumed.rows(), ["80001"]);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! The Kafka connector against a real broker.
 
+mod kept;
+mod losses;
+mod markers;
 mod reading;
 mod recovery;
 pub mod topic;

@@ -50,7 +50,9 @@ fn metadata_stays_with_its_row_among_rejects_and_tombstones() {
 #[test]
 fn start_and_bounded_modes_choose_the_range() {
     let _broker = KAFKA.share();
-    let (topic, producer) = (Topic::new(1), client_config().create::<BaseProducer>().unwrap());
+    // Its messages are stamped in 1970.
+    let topic = Topic::create(unique("topic"), 1, &[("retention.ms", "-1")]);
+    let producer: BaseProducer = client_config().create().unwrap();
     for n in 0..5 {
         producer
             .send(BaseRecord::<(), _>::to(&topic.name).payload(&n.to_string()).timestamp(1000 + n))
@@ -234,13 +236,15 @@ fn a_wrong_address_or_topic_is_named() {
         (real.select_numbers("").replace(&address(), &wrong), wrong.clone()),
         (missing.select_numbers(""), format!("there is no topic {}", missing.name)),
         (copy(&missing), format!("there is no topic {}", missing.name)),
+        (copy(&missing), format!("there is no topic {}", missing.name)),
     ];
-    let sandboxes = [(); 3].map(|()| Sandbox::new());
-    let jobs: Vec<_> =
-        cases.iter().zip(&sandboxes).map(|((sql, _), sandbox)| start(sandbox, sql, "")).collect();
+    let sandboxes = [(); 4].map(|()| Sandbox::new());
+    let starts = cases.iter().zip(&sandboxes).zip(["", "", "", "--state state"]);
+    let jobs: Vec<_> = starts.map(|(((sql, _), sandbox), flags)| start(sandbox, sql, flags)).collect();
     for (job, (_, words)) in jobs.into_iter().zip(&cases) {
         job.wait().fails_saying(&[words]);
     }
+    assert!(!missing.exists());
 }
 
 #[test]

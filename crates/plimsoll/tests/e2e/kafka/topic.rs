@@ -7,7 +7,8 @@ use std::task::{Context, Poll, Waker};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::harness::{PATIENCE, wait_until};
@@ -20,7 +21,7 @@ pub fn address() -> String {
 }
 
 pub fn client_config() -> ClientConfig {
-    ClientConfig::new().set("bootstrap.servers", address()).clone()
+    ClientConfig::new().set("bootstrap.servers", address()).set("allow.auto.create.topics", "false").clone()
 }
 
 fn admin() -> AdminClient<DefaultClientContext> {
@@ -36,6 +37,12 @@ fn answer<T>(request: impl Future<Output = T>) -> T {
         answer.is_some()
     });
     answer.unwrap()
+}
+
+/// With its offsets, if it has any.
+pub fn delete_group(group: &str) {
+    let outcome = answer(admin().delete_groups(&[group], &AdminOptions::new())).unwrap().remove(0);
+    assert!(matches!(outcome, Ok(_) | Err((_, RDKafkaErrorCode::GroupIdNotFound))), "{outcome:?}");
 }
 
 pub struct Topic {
@@ -71,6 +78,15 @@ impl Topic {
         self
     }
 
+    pub fn exists(&self) -> bool {
+        admin().inner().fetch_metadata(Some(&self.name), PATIENCE).unwrap().topics()[0].error().is_none()
+    }
+
+    pub fn delete(&self) {
+        answer(admin().delete_topics(&[&self.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_until("the topic is gone", || !self.exists());
+    }
+
     fn first_partition_at(&self, offset: Offset) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(&self.name, 0, offset).unwrap();
@@ -89,6 +105,13 @@ impl Topic {
         let consumer: BaseConsumer = client_config().set("group.id", group).create().unwrap();
         consumer.committed_offsets(self.first_partition_at(Offset::Invalid), PATIENCE).unwrap().elements()[0]
             .offset()
+    }
+
+    /// In partition 0.
+    pub fn commit_for_group(&self, group: &str, offset: i64) {
+        let consumer: BaseConsumer = client_config().set("group.id", group).create().unwrap();
+        let offsets = self.first_partition_at(Offset::Offset(offset));
+        wait_until("the offset is committed", || consumer.commit(&offsets, CommitMode::Sync).is_ok());
     }
 
     fn kcat(&self, arguments: &[&str], input: &str) -> String {

@@ -105,3 +105,11 @@ fn messages_that_the_broker_has_dropped_or_may_drop_are_reported() {
     job.wait_until_it_says("is published with QoS 0");
     expect(&mut job, 1200..1202);
 }
+
+#[test]
+fn two_tables_may_not_share_a_client_id() {
+    let options = plain() + ", 'client-id' = 'one'";
+    let job =
+        table("a", "a", &options) + &table("b", "b", &options) + "SELECT n FROM a UNION ALL SELECT n FROM b;";
+    Sandbox::new().job(&job).fails_saying(&["`a`", "`b`", "have one 'client-id'"]);
+}

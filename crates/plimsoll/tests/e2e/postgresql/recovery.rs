@@ -108,6 +108,9 @@ fn a_lost_server_is_waited_for() {
     let mut patient = [start("", ""), start("--state state", "")];
     let (_sandbox, _, mut impatient) = start("", ", 'sink.max-retries' = '2'");
     let (sandbox, schema, mut stopped) = start("--state state", "");
+    let (settled, _, paused) = start("--state state", "");
+    paused.signal(Signal::TERM);
+    paused.wait().ok();
     server.stop();
     for running in patient.iter_mut().map(|job| &mut job.2).chain([&mut impatient, &mut stopped]) {
         running.send("2\n");
@@ -118,6 +121,13 @@ fn a_lost_server_is_waited_for() {
     stopped.signal(Signal::TERM);
     stopped.wait().fails_saying(&["kept for the next start"]);
 
+    // A stop while a resumed job waits is an error only if it has unsent rows.
+    for (sandbox, code) in [(&settled, 0), (&sandbox, 1)] {
+        let mut waiting = sandbox.start("run job.sql --state state");
+        waiting.wait_until_it_says("retrying");
+        waiting.signal(Signal::TERM);
+        assert_eq!(waiting.wait().code, Some(code));
+    }
     let mut resumed = sandbox.start("run job.sql --state state");
     resumed.wait_until_it_says("retrying");
 

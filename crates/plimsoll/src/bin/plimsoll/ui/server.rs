@@ -1,6 +1,7 @@
 //! The routes. All are read-only, and everything that the page needs is in the binary.
 
 use std::net::IpAddr;
+use std::str::FromStr;
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -85,23 +86,25 @@ fn names_loopback(host: &str) -> bool {
     })
 }
 
-/// With `since=MS`, the history starts after that time. With `wait` too, it is a page that asks, and the
+fn parameter<T: FromStr>(uri: &Uri, name: &str) -> Result<Option<T>, StatusCode> {
+    let mut pairs = uri.query().unwrap_or_default().split('&');
+    let text = pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+    text.map(str::parse).transpose().map_err(|_| StatusCode::BAD_REQUEST)
+}
+
+/// With `since=MS`, the history starts after that time. With `page=N` too, it is a page that asks, and the
 /// answer is held until it is newer.
 async fn status(
     State(Shared { mut board, followers }): State<Shared>,
     uri: Uri,
 ) -> Result<impl IntoResponse, StatusCode> {
-    let mut parameters = uri.query().unwrap_or_default().split('&');
-    let since = parameters.clone().find_map(|pair| pair.strip_prefix("since="));
-    let since_ms = since.map_or(Ok(0), str::parse).map_err(|_| StatusCode::BAD_REQUEST)?;
-    if parameters.any(|parameter| parameter == "wait") {
-        if since_ms > 0 {
-            followers.came_back();
-        }
+    let since_ms = parameter(&uri, "since")?.unwrap_or(0);
+    if let Some(page) = parameter(&uri, "page")? {
+        followers.came_back(page);
         // A time ahead of the board's is that of an earlier process, by a clock that has been set back.
         _ = board.wait_for(|board| board.now_ms != since_ms || board.ending.is_some()).await;
         if board.borrow().ending.is_none() {
-            followers.answered();
+            followers.answered(page);
         }
     }
     let json = board.borrow().json(since_ms).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;

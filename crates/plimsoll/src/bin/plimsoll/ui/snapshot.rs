@@ -100,6 +100,8 @@ pub struct Table {
 pub struct Partition {
     pub name: String,
     pub state: &'static str,
+    /// The first of the files whose rows it counts with its own.
+    pub continues: Option<String>,
     pub rows: u64,
     pub behind: u64,
     pub wait_ms: Option<i64>,

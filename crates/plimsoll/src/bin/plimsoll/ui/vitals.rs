@@ -87,7 +87,7 @@ impl TableVitals {
         let silent_holder = holder.filter(|(_, inflow)| matches!(inflow, Inflow::Silent(_)));
         let rows_of = |name: &str| Some(table.partitions.iter().find(|one| one.name == name)?.report.rows);
         let (awaited, rows_wait) =
-            (silent_holder.map(|(one, _)| one.name.as_str()), inflows.contains(&Inflow::Ready));
+            (silent_holder.map(|(one, _)| one.name.as_str()), watermark::has_rows_waiting(table, inflows));
         let fruitless = self.fruitless.observe(awaited, rows_wait, rows_of, elapsed, limit);
         let fruitless =
             fruitless.map(|time| format!("rows have waited {} for partitions that gave no more", span(time)));
@@ -108,8 +108,9 @@ fn span(time: Duration) -> String {
 
 /// Rows have come and are not taken, and that is not just because other tables have their turn.
 fn is_kept_waiting(table: &TableStatus, inflows: &[Inflow], job_has_read: bool) -> bool {
-    let could_be_read = watermark::holder(table, inflows).is_some_and(|(_, inflow)| inflow == Inflow::Ready);
-    inflows.contains(&Inflow::Ready) && !(could_be_read && job_has_read)
+    let holder = watermark::holder(table, inflows);
+    let could_be_read = holder.is_none_or(|(_, inflow)| matches!(inflow, Inflow::Ready | Inflow::Ended));
+    watermark::has_rows_waiting(table, inflows) && !(could_be_read && job_has_read)
 }
 
 /// Adds up the time that rows wait for one silent partition after another. The watermark jumps as each goes

@@ -21,11 +21,15 @@ fn with_inflows<'a>(
     table.partitions.iter().zip(inflows.iter().copied().chain(std::iter::repeat(unknown)))
 }
 
-fn state(partition: &PartitionStatus, inflow: Inflow) -> &'static str {
+/// `is_rotated`: some file of the table continues another.
+fn state(partition: &PartitionStatus, inflow: Inflow, is_rotated: bool) -> &'static str {
     match inflow {
+        _ if partition.is_queued => "queued",
         Inflow::Ended => "ended",
-        Inflow::Withheld(time) if time >= NOTABLE_SILENCE => "unreadable",
         _ if partition.idle => "idle",
+        // Its counts have gone to the file that continues it.
+        Inflow::Silent(_) if is_rotated && partition.report.rows == 0 => "read",
+        Inflow::Withheld(time) if time >= NOTABLE_SILENCE => "unreadable",
         Inflow::Silent(time) if time >= NOTABLE_SILENCE => "silent",
         _ => "active",
     }
@@ -36,8 +40,8 @@ fn state(partition: &PartitionStatus, inflow: Inflow) -> &'static str {
 fn shown(table: &TableStatus, by_state: BTreeMap<&'static str, Vec<&PartitionStatus>>) -> Vec<Partition> {
     let mut ranked = Vec::new();
     for (state, mut partitions) in by_state {
-        partitions.sort_by_key(|partition| partition.watermark_ms);
-        if matches!(state, "idle" | "ended") {
+        partitions.sort_by_key(|&partition| (partition.watermark_ms, &partition.name));
+        if matches!(state, "idle" | "read" | "ended") {
             partitions.reverse();
         }
         ranked.extend(partitions.into_iter().enumerate().map(|(rank, partition)| (rank, state, partition)));
@@ -46,6 +50,7 @@ fn shown(table: &TableStatus, by_state: BTreeMap<&'static str, Vec<&PartitionSta
     let shown = ranked.into_iter().take(PARTITIONS_SHOWN).map(|(_, state, partition)| Partition {
         name: partition.name.clone(),
         state,
+        continues: partition.continues.clone(),
         rows: partition.report.rows,
         behind: partition.report.behind,
         wait_ms: partition.report.wait_ms,
@@ -53,6 +58,11 @@ fn shown(table: &TableStatus, by_state: BTreeMap<&'static str, Vec<&PartitionSta
         lag_rows: partition.unread_rows,
     });
     shown.collect()
+}
+
+/// Some partition has rows that the job has not taken.
+pub fn has_rows_waiting(table: &TableStatus, inflows: &[Inflow]) -> bool {
+    inflows.contains(&Inflow::Ready) || table.partitions.iter().any(|partition| partition.is_queued)
 }
 
 pub fn holder<'a>(table: &'a TableStatus, inflows: &'a [Inflow]) -> Option<(&'a PartitionStatus, Inflow)> {
@@ -67,8 +77,9 @@ pub fn describe(table: &TableStatus, inflows: &[Inflow]) -> Option<Table> {
         PolicySpec::Adaptive { .. } => "adaptive",
     };
     let mut by_state = BTreeMap::<_, Vec<_>>::new();
+    let is_rotated = table.partitions.iter().any(|partition| partition.continues.is_some());
     for (partition, inflow) in with_inflows(table, inflows) {
-        by_state.entry(state(partition, inflow)).or_default().push(partition);
+        by_state.entry(state(partition, inflow, is_rotated)).or_default().push(partition);
     }
     Some(Table {
         name: table.name.clone(),
@@ -92,6 +103,7 @@ pub fn describe(table: &TableStatus, inflows: &[Inflow]) -> Option<Table> {
 fn why(table: &TableStatus, inflows: &[Inflow]) -> String {
     let Some((holder, inflow)) = holder(table, inflows) else {
         return match table.partitions.iter().any(|partition| partition.idle) {
+            _ if has_rows_waiting(table, inflows) => "The next rows wait for the job to take them.".into(),
             true => "Every partition is idle, so none holds the watermark back.".into(),
             false => "No partition has anything to read.".into(),
         };

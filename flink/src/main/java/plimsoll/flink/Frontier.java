@@ -26,6 +26,7 @@ final class Frontier {
     private static final long MAX_QUORUM = 1024;
     private static final long VETO = 3;
     private static final long QUORUM_SPAN_MS = 500;
+    private static final long MAX_SHORT_JUMP_MS = 60_000;
 
     private long newestMs;
     private long newestArrivalMs;
@@ -90,6 +91,11 @@ final class Frontier {
         return slipMs;
     }
 
+    /** Brings a step of twice this length within reach. */
+    void expectStep(long stepMs) {
+        surpriseMs = Math.max(surpriseMs, stepMs / (REACH_STRIDES / 2));
+    }
+
     private boolean isWithinReach(long stepMs, long unexplainedMs, long waitMs) {
         long reachMs = Math.max(Math.max(saturatingMul(surpriseMs, REACH_STRIDES), waitMs), MIN_REACH_MS);
         // One machine may stamp both times, so a great leap of both needs other rows to second it.
@@ -104,7 +110,10 @@ final class Frontier {
 
     /** Counts a row that was out of reach. The turn numbers the rows that were not behind. */
     void vote(long eventMs, long arrivalMs, long turn) {
-        long quorum = quorum();
+        // The watermark cannot come back, so the harm of a false jump grows with its length.
+        long stepMs = saturatingSub(eventMs, newestMs);
+        long strides = stepMs > MAX_SHORT_JUMP_MS ? stepMs / Math.max(strideMs, 1) : 0;
+        long quorum = clamp((long) Math.sqrt(strides), quorum(), MAX_QUORUM);
         long vetoes = saturatingMul(VETO, Math.max(turn - lastTurn - 1, 0));
         if (vetoes >= votes) {
             refute();

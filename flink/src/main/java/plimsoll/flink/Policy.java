@@ -16,6 +16,14 @@ interface Policy {
     /** A row is behind if it is strictly earlier than this. It never falls. */
     long watermarkMs();
 
+    /** The table's watermark went on without this partition. Only a policy that counts rows behind need know. */
+    default void raiseTo(long watermarkMs) {}
+
+    /** Whether the last row beyond the newest time was doubted, so that only a vote can have moved that time. */
+    default boolean hasDoubted() {
+        return false;
+    }
+
     /** Flink counts a row at the watermark as late, so it is handed 1 ms less. */
     default long flinkWatermarkMs() {
         return Longs.saturatingSub(watermarkMs(), 1);

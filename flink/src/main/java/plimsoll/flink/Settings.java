@@ -50,7 +50,11 @@ final class Settings implements Serializable {
     }
 
     Policy start(double lateRate) {
-        Policy policy = new AdaptivePolicy(lateRate, minWaitMs, maxWaitMs);
+        return start(lateRate, new Experience(lateRate));
+    }
+
+    Policy start(double lateRate, Experience experience) {
+        Policy policy = new AdaptivePolicy(experience, minWaitMs, maxWaitMs);
         return warmUpMs == 0 ? policy : new WarmUp(policy, Math.min(warmUpMs, maxWaitMs), lateRate);
     }
 }

@@ -45,6 +45,11 @@ final class WarmUp implements Policy {
     }
 
     @Override
+    public boolean hasDoubted() {
+        return policy.hasDoubted();
+    }
+
+    @Override
     public long newestTrustedMs() {
         return policy.newestTrustedMs();
     }

@@ -63,7 +63,7 @@ final class Assembly {
 
     void finish() {
         DataStream<String> all = entries.stream().reduce((left, right) -> left.union(right)).orElseThrow();
-        operators.claim("ledger", Ledger.write(all, job.get("folder").asText()).getTransformation());
+        operators.claim("ledger", Ledger.write(all, job).getTransformation());
     }
 
     private void source(String name, ObjectNode table) {
@@ -71,7 +71,7 @@ final class Assembly {
         DataStream<Row> records = table.has("files")
                 ? Files.read(env, table, typeInfo(type))
                 : Kafka.read(env, table, typeInfo(type));
-        Intake intake = new Intake(table, job.get("folder").asText(), job.get("strict").asBoolean());
+        Intake intake = new Intake(table, new Lease(job), job.get("strict").asBoolean());
         List<String> key = new ArrayList<>();
         table.path("primary_key").forEach(column -> key.add(column.asText()));
         // Only a rejected record has NULL in its key, and the intake sets those aside.
@@ -92,8 +92,9 @@ final class Assembly {
         SingleOutputStreamOperator<Row> output;
         if (step.get("is_ordered").asBoolean()) {
             output = input.transform("Late rows", typeInfo(type), gate).forceNonParallel();
-        } else if (step.get("may_idle").asBoolean()) {
-            // Windows move on without an idle input. Only a gate that hears every input moves with them.
+        } else if (step.get("is_shuffled").asBoolean()) {
+            // Windows move on without an idle input. Only a gate that hears every input moves with them. And Flink
+            // cannot checkpoint a gate once some of its tasks have ended with their readers.
             output = input.rebalance().transform("Late rows", typeInfo(type), gate);
         } else {
             output = chained(input, "Late rows", type, gate);

@@ -9,10 +9,8 @@ import java.time.Instant;
 import java.time.LocalDate;
 import java.time.LocalTime;
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
-import java.util.Map;
 import java.util.regex.Pattern;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParser;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonToken;
@@ -115,7 +113,7 @@ final class Cells {
     }
 
     private static Row row(String text, RowType type, String column) throws BadRecord, IOException {
-        Map<String, String> members = members(text);
+        JsonObject members = new JsonObject(text, type.getFieldNames());
         Row row = new Row(type.getFieldCount());
         for (int index = 0; index < row.getArity(); index++) {
             RowType.RowField field = type.getFields().get(index);
@@ -131,38 +129,11 @@ final class Cells {
                 return null;
             }
             while (parser.nextToken() != JsonToken.END_ARRAY) {
-                values.add(read(cell(parser, text), element, column));
+                values.add(read(JsonObject.cell(parser, text), element, column));
             }
         }
         Class<?> kind = TypeConversions.fromLogicalToDataType(element).getConversionClass();
         return values.toArray((Object[]) Array.newInstance(kind, 0));
-    }
-
-    /** The text of each value in a JSON object. */
-    static Map<String, String> members(String object) throws IOException {
-        Map<String, String> members = new HashMap<>();
-        try (JsonParser parser = Json.MAPPER.createParser(object)) {
-            if (parser.nextToken() != JsonToken.START_OBJECT) {
-                throw new IOException("expected a JSON object");
-            }
-            while (parser.nextToken() != JsonToken.END_OBJECT) {
-                String name = parser.currentName();
-                parser.nextToken();
-                members.put(name, cell(parser, object));
-            }
-            if (parser.nextToken() != null) {
-                throw new IOException("trailing characters");
-            }
-        }
-        return members;
-    }
-
-    private static String cell(JsonParser parser, String whole) throws IOException {
-        if (parser.currentToken().isScalarValue()) {
-            return parser.currentToken() == JsonToken.VALUE_NULL ? null : parser.getText();
-        }
-        int start = (int) parser.currentTokenLocation().getCharOffset();
-        return whole.substring(start, (int) parser.skipChildren().currentTokenLocation().getCharOffset() + 1);
     }
 
     private static String expected(LogicalType type) {

@@ -3,21 +3,37 @@ package plimsoll.flink.launcher;
 import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.regex.Pattern;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 
 /** A dialect of CSV: from a record to its fields, and back. */
 final class Csv implements Serializable {
     private static final long serialVersionUID = 1L;
+    /** A signed number and {@code @name} are none. Apostrophes before one do not count, so they too are read back. */
+    private static final Pattern FORMULA =
+            Pattern.compile("[' \\t\\n\\f\\r]*+(?:=|[+-][0-9.,eE]*+.|@[\\w.\\P{ASCII}]*+.)", Pattern.DOTALL);
 
     final char delimiter;
     /** -1 if there is none. */
     final int quote;
     private final String nullLiteral;
+    private final boolean escapesFormulas;
 
     Csv(JsonNode format) {
         delimiter = (char) format.get("delimiter").asInt();
         quote = format.get("quote").isNull() ? -1 : format.get("quote").asInt();
         nullLiteral = format.get("null_literal").textValue();
+        escapesFormulas = format.get("escapes_formulas").asBoolean();
+    }
+
+    /** A spreadsheet shows a string that follows an apostrophe, and does not run it. */
+    String escaped(String string) {
+        return escapesFormulas && FORMULA.matcher(string).lookingAt() ? "'" + string : string;
+    }
+
+    String unescaped(String field) {
+        boolean isEscaped = escapesFormulas && field.startsWith("'") && FORMULA.matcher(field).lookingAt();
+        return isEscaped ? field.substring(1) : field;
     }
 
     List<String> split(String record) throws BadRecord {

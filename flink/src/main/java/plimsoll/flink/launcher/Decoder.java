@@ -4,8 +4,10 @@ import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.time.Instant;
 import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
-import java.util.Map;
+import java.util.Set;
+import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonProcessingException;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
@@ -15,6 +17,7 @@ import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.types.Row;
 import org.apache.flink.util.StringUtils;
+import plimsoll.flink.Leap;
 import plimsoll.flink.PartitionWatermark;
 
 /**
@@ -26,8 +29,6 @@ final class Decoder {
         {"$input", "STRING"}, {"$position", "BIGINT"}, {"$text", "STRING"}, {"$watermark", "BIGINT"},
         {"$reject", "STRING"}, {"$watermark_after", "BIGINT"},
     };
-    /** A policy's history is not checkpointed, so one that may have been restarted begins by waiting this long. */
-    private static final long WARM_UP_MS = 10_000;
     private static final long FIRST_MS = -62_167_219_200_000L;
     private static final long LAST_MS = 253_402_300_799_999L;
 
@@ -36,9 +37,11 @@ final class Decoder {
         String get(String key);
     }
 
+    private final String table;
     private final String input;
     private final String unit;
     private final Column[] columns;
+    private final Set<String> storedNames = new HashSet<>();
     private final Csv csv;
     private final int width;
     private final boolean hasHeader;
@@ -46,19 +49,20 @@ final class Decoder {
     /** These are null if the table has no watermark. */
     private final Clock time;
     private final Clock arrival;
-    private final PartitionWatermark policy;
+    private PartitionWatermark policy;
     private final int timeColumn;
-    private long watermarkMs;
+    private long watermarkMs = Long.MIN_VALUE;
 
     /** {@code layout} has the number of fields in a CSV record, and the place of each column that is used. */
-    Decoder(JsonNode table, JsonNode layout, String input, String unit, long watermarkMs, boolean isFirstStart) {
+    Decoder(JsonNode table, JsonNode layout, String input, String unit) {
+        this.table = table.get("table").asText();
         this.input = input;
         this.unit = unit;
-        this.watermarkMs = watermarkMs;
         RowType type = Json.rowType(table.get("columns"));
         columns = IntStream.range(0, type.getFieldCount())
                 .mapToObj(index -> new Column(table.get("columns").get(index), type.getTypeAt(index), layout))
                 .toArray(Column[]::new);
+        table.path("stored").forEach(name -> storedNames.add(name.asText()));
         JsonNode format = table.get("format");
         csv = format.get("name").asText().equals("csv") ? new Csv(format) : null;
         width = layout.get("width").asInt();
@@ -68,20 +72,16 @@ final class Decoder {
         time = eventTime.has("clock") ? new Clock(eventTime.get("clock")) : null;
         arrival = eventTime.hasNonNull("arrival") ? new Clock(eventTime.get("arrival")) : null;
         timeColumn = type.getFieldIndex(eventTime.path("name").asText());
-        policy = time == null ? null : policyOf(eventTime.get("policy"), isFirstStart);
     }
 
-    private static PartitionWatermark policyOf(JsonNode policy, boolean isFirstStart) {
-        if (policy.has("delay_ms")) {
-            long delayMs = policy.get("delay_ms").asLong();
-            return (eventMs, arrivalMs) -> eventMs - delayMs;
-        }
-        if (policy.has("late_rate")) {
-            return PartitionWatermark.adaptive(policy.get("late_rate").asDouble(), policy.get("min_wait_ms").asLong(),
-                    policy.get("max_wait_ms").asLong(), isFirstStart ? 0 : WARM_UP_MS);
-        }
-        return PartitionWatermark.gaussian(policy.get("period_ms").asLong(), policy.get("history_periods").asInt(),
-                policy.get("confidence").asDouble());
+    /** Comes before the first record. The policy is null if the table has no watermark. */
+    void begin(PartitionWatermark policy, long watermarkMs) {
+        this.policy = policy;
+        this.watermarkMs = watermarkMs;
+    }
+
+    PartitionWatermark policy() {
+        return policy;
     }
 
     static RowType rowType(JsonNode table) {
@@ -146,12 +146,29 @@ final class Decoder {
         return row;
     }
 
+    /** A row that stands for no record: it has no text, and carries an entry for the ledger. */
+    Row notice(String kind, Object json) {
+        Row row = new Row(columns.length + HIDDEN.length);
+        row.setField(columns.length + 4, kind + " " + json);
+        row.setField(columns.length + 5, watermarkMs);
+        return row;
+    }
+
+    /** Follows each record. */
+    void tellOfFalseLeap(Consumer<Row> rows) {
+        Leap leap = policy == null ? null : policy.falseLeap();
+        if (leap != null) {
+            rows.accept(notice("leap", Json.object().put("table", table).put("from_ms", leap.fromMs)
+                    .put("to_ms", leap.toMs).put("behind", leap.rowsBehind())));
+        }
+    }
+
     private void fill(Row row, String text, boolean isUtf8, Metadata metadata) throws BadRecord {
         List<String> fields = csv == null ? null : csv.split(text);
         if (fields != null && fields.size() != width) {
             throw new BadRecord("expected " + width + " fields, found " + fields.size());
         }
-        Map<String, String> members = csv == null ? members(text) : null;
+        JsonObject members = csv == null ? members(text) : null;
         for (int index = 0; index < columns.length; index++) {
             Column column = columns[index];
             String cell;
@@ -159,7 +176,7 @@ final class Decoder {
                 cell = metadata.get(column.metadata);
             } else if (column.place < 0) {
                 continue;
-            } else if (members != null && requiresFields && !members.containsKey(column.name)) {
+            } else if (members != null && requiresFields && !members.has(column.name)) {
                 throw new BadRecord("the field `" + column.name + "` is missing");
             } else {
                 cell = members == null ? fields.get(column.place) : members.get(column.name);
@@ -168,6 +185,9 @@ final class Decoder {
                 throw new BadRecord("column `" + column.name + "`: '" + cell + "' is not valid UTF-8");
             }
             Object value = Cells.read(cell, column.type, column.name);
+            if (csv != null && column.metadata == null && value instanceof String) {
+                value = csv.unescaped(cell);
+            }
             if (value == null && column.isRequired) {
                 throw new BadRecord("column `" + column.name + "` is declared NOT NULL, and is empty");
             }
@@ -175,9 +195,9 @@ final class Decoder {
         }
     }
 
-    private static Map<String, String> members(String text) throws BadRecord {
+    private JsonObject members(String text) throws BadRecord {
         try {
-            return Cells.members(text);
+            return new JsonObject(text, storedNames);
         } catch (JsonProcessingException bad) {
             throw new BadRecord("bad JSON: " + bad.getOriginalMessage().split(" \\(start marker|\n", 2)[0]);
         } catch (IOException bad) {

@@ -36,6 +36,9 @@ final class Encoding implements Serializable {
         for (int index = 0; index < cells.length; index++) {
             Object value = row.getField(index);
             cells[index] = value == null ? null : Text.of(value, type.getTypeAt(index), isIso);
+            if (csv != null && value instanceof String) {
+                cells[index] = csv.escaped(cells[index]);
+            }
         }
         return csv == null ? folder(cells) : csv.join(cells);
     }

@@ -1,27 +1,32 @@
 package plimsoll.flink.launcher;
 
+import java.io.File;
 import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.util.Arrays;
+import java.util.zip.CRC32;
 import org.apache.flink.api.connector.source.SourceSplit;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
 import org.apache.flink.types.Row;
 
-/** One file, and how far it has been read. It is read up to the length that it had when the job began. */
+/** One file, and how far it has been read. It is read up to the length that it had when it was opened. */
 final class FilePart implements SourceSplit {
     private static final int FIRST_BUFFER_BYTES = 1 << 15;
     private static final int MAX_RECORD_BYTES = 16 << 20;
     private static final int MAX_QUOTED_BYTES = 1 << 20;
+    private static final int CHECKED_BYTES = 1 << 20;
     private static final int MALFORMED = -1;
     private static final int UNKNOWN = -2;
 
-    /** Its name, path, length and layout, and the offset, line and watermark that it starts from. */
+    /** Its name, path, length and layout, and the offset, line, watermark and checksum that it starts from. */
     final ObjectNode saved;
     private final String name;
-    private final long length;
+    /** Of all the bytes before {@code offset}. */
+    private final CRC32 checksum = new CRC32();
     private Decoder decoder;
     private Csv csv;
+    private long length;
     private long offset;
     private long line;
     /** From {@code start} to {@code end}, it holds the bytes that follow {@code offset}. */
@@ -43,18 +48,39 @@ final class FilePart implements SourceSplit {
     }
 
     FilePart open(JsonNode table) {
-        long watermarkMs = saved.path("watermark").asLong(Long.MIN_VALUE);
-        decoder = new Decoder(table, saved.get("layout"), name, "line", watermarkMs, watermarkMs == Long.MIN_VALUE);
+        long watermarkMs = watermarkMs();
+        decoder = new Decoder(table, saved.get("layout"), name, "line");
+        decoder.begin(null, watermarkMs);
+        // If it has grown since the job began, its old end may lie within a record.
+        length = Math.max(length, new File(saved.get("path").asText()).length());
         csv = table.get("format").has("delimiter") ? new Csv(table.get("format")) : null;
+        for (long at = 0; at < offset; at += CHECKED_BYTES) {
+            byte[] piece = new byte[(int) Math.min(CHECKED_BYTES, offset - at)];
+            read(at, piece, 0);
+            checksum.update(piece);
+        }
+        if (saved.path("checksum").asLong(checksum.getValue()) != checksum.getValue()) {
+            throw Ledger.fatal(name + " has changed before line " + line + ", where the job is to go on; put it back as"
+                    + " it was, or start again with a new state folder");
+        }
         return this;
     }
 
     FilePart snapshot() {
-        return new FilePart(saved.deepCopy().put("offset", offset).put("line", line).put("watermark", watermarkMs()));
+        return new FilePart(saved.deepCopy().put("offset", offset).put("line", line).put("watermark", watermarkMs())
+                .put("checksum", checksum.getValue()));
     }
 
     long watermarkMs() {
-        return decoder.watermarkMs();
+        return decoder == null ? saved.path("watermark").asLong(Long.MIN_VALUE) : decoder.watermarkMs();
+    }
+
+    int number() {
+        return saved.get("number").asInt();
+    }
+
+    Decoder decoder() {
+        return decoder;
     }
 
     /** Null at the end. */
@@ -71,6 +97,7 @@ final class FilePart implements SourceSplit {
             byte[] record = Arrays.copyOfRange(buffer, start, last);
             long position = line;
             offset += after - start;
+            checksum.update(buffer, start, after - start);
             for (; start < after; start++) {
                 line += buffer[start] == '\n' ? 1 : 0;
             }
@@ -123,21 +150,25 @@ final class FilePart implements SourceSplit {
         return holdsTheRest() || end >= open + MAX_QUOTED_BYTES ? MALFORMED : UNKNOWN;
     }
 
-    /** The file is opened each time, since a reader may take turns among thousands. */
     private void refill() {
         int kept = end - start;
         byte[] larger = new byte[(int) Math.min(Math.max(FIRST_BUFFER_BYTES, 2 * kept), length - offset)];
         System.arraycopy(buffer, start, larger, 0, kept);
+        read(offset + kept, larger, kept);
+        buffer = larger;
+        start = 0;
+        end = larger.length;
+    }
+
+    /** Fills {@code bytes} from {@code first} on. The file is opened each time, since a reader may have thousands. */
+    private void read(long position, byte[] bytes, int first) {
         String path = saved.get("path").asText();
         try (RandomAccessFile file = new RandomAccessFile(path, "r")) {
-            file.seek(offset + kept);
-            file.readFully(larger, kept, larger.length - kept);
+            file.seek(position);
+            file.readFully(bytes, first, bytes.length - first);
         } catch (IOException failure) {
             String cause = failure.getMessage() == null ? "it has become shorter" : failure.getMessage();
             throw Ledger.fatal("a TaskManager cannot read " + path + ": " + cause);
         }
-        buffer = larger;
-        start = 0;
-        end = larger.length;
     }
 }

@@ -3,13 +3,10 @@ package plimsoll.flink.launcher;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collection;
-import java.util.Comparator;
 import java.util.Iterator;
 import java.util.List;
-import java.util.PriorityQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
-import java.util.stream.Collectors;
 import org.apache.flink.api.common.eventtime.Watermark;
 import org.apache.flink.api.connector.source.Boundedness;
 import org.apache.flink.api.connector.source.ReaderOutput;
@@ -49,13 +46,13 @@ final class FileSource implements Source<Row, FilePart, List<FilePart>> {
 
     @Override
     public SplitEnumerator<FilePart, List<FilePart>> createEnumerator(SplitEnumeratorContext<FilePart> context) {
-        return new Dealer(context, parts(table.get("files")));
+        return restoreEnumerator(context, parts(table.get("files")));
     }
 
     @Override
     public SplitEnumerator<FilePart, List<FilePart>> restoreEnumerator(
             SplitEnumeratorContext<FilePart> context, List<FilePart> undealt) {
-        return new Dealer(context, undealt);
+        return new Dealer(context, undealt, Policies.learn(table));
     }
 
     private static List<FilePart> parts(JsonNode files) {
@@ -104,9 +101,12 @@ final class FileSource implements Source<Row, FilePart, List<FilePart>> {
     private static final class Dealer implements SplitEnumerator<FilePart, List<FilePart>> {
         private final SplitEnumeratorContext<FilePart> context;
         private final List<FilePart> undealt;
+        /** Files that learn from one another must be read together. */
+        private final boolean isToOneReader;
 
-        Dealer(SplitEnumeratorContext<FilePart> context, List<FilePart> undealt) {
+        Dealer(SplitEnumeratorContext<FilePart> context, List<FilePart> undealt, boolean isToOneReader) {
             this.context = context;
+            this.isToOneReader = isToOneReader;
             this.undealt = new ArrayList<>(undealt);
         }
 
@@ -114,7 +114,7 @@ final class FileSource implements Source<Row, FilePart, List<FilePart>> {
         public void addReader(int reader) {
             for (Iterator<FilePart> parts = undealt.iterator(); parts.hasNext(); ) {
                 FilePart part = parts.next();
-                if (part.saved.get("number").asInt() % context.currentParallelism() == reader) {
+                if (reader == (isToOneReader ? 0 : part.number() % context.currentParallelism())) {
                     context.assignSplit(part, reader);
                     parts.remove();
                 }
@@ -144,10 +144,10 @@ final class FileSource implements Source<Row, FilePart, List<FilePart>> {
 
     private static final class Reader implements SourceReader<Row, FilePart> {
         private final JsonNode table;
-        private final PriorityQueue<FilePart> turns =
-                new PriorityQueue<>(Comparator.comparingLong(FilePart::watermarkMs).thenComparing(FilePart::splitId));
+        private final List<FilePart> dealt = new ArrayList<>();
         private final CompletableFuture<Void> hasAllFiles = new CompletableFuture<>();
-        private long watermarkMs = Long.MIN_VALUE;
+        /** Null until it has all its files. */
+        private FileTurns turns;
 
         Reader(JsonNode table) {
             this.table = table;
@@ -155,28 +155,16 @@ final class FileSource implements Source<Row, FilePart, List<FilePart>> {
 
         @Override
         public InputStatus pollNext(ReaderOutput<Row> output) {
-            if (!hasAllFiles.isDone()) {
+            if (turns == null) {
                 return InputStatus.NOTHING_AVAILABLE;
             }
-            FilePart part = turns.poll();
-            if (part == null) {
-                return InputStatus.END_OF_INPUT;
-            }
-            if (part.watermarkMs() > watermarkMs) {
-                watermarkMs = part.watermarkMs();
-                output.emitWatermark(new Watermark(Times.toFlink(watermarkMs)));
-            }
-            Row row = part.next();
-            if (row != null) {
-                turns.add(part);
-                output.collect(row);
-            }
-            return InputStatus.MORE_AVAILABLE;
+            boolean hasMore = turns.step(ms -> output.emitWatermark(new Watermark(Times.toFlink(ms))), output::collect);
+            return hasMore ? InputStatus.MORE_AVAILABLE : InputStatus.END_OF_INPUT;
         }
 
         @Override
         public List<FilePart> snapshotState(long checkpoint) {
-            return turns.stream().map(FilePart::snapshot).collect(Collectors.toList());
+            return turns == null ? new ArrayList<>(dealt) : turns.snapshot();
         }
 
         @Override
@@ -186,11 +174,13 @@ final class FileSource implements Source<Row, FilePart, List<FilePart>> {
 
         @Override
         public void addSplits(List<FilePart> parts) {
-            parts.forEach(part -> turns.add(part.open(table)));
+            parts.forEach(part -> dealt.add(part.open(table)));
         }
 
         @Override
         public void notifyNoMoreSplits() {
+            turns = new FileTurns(table, dealt);
+            dealt.clear();
             hasAllFiles.complete(null);
         }
 

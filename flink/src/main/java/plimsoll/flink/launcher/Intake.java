@@ -12,37 +12,44 @@ final class Intake extends Accountable<Row> {
     private static final long serialVersionUID = 1L;
 
     private final String table;
-    private final String folder;
+    private final Lease lease;
     private final boolean isStrict;
     private final boolean dropsBehind;
     private final Columns columns;
     private final int time;
+    private final int text;
     private final int reject;
     private long rows;
     private long rejected;
     private long behind;
     private long watermarkMs = Long.MIN_VALUE;
 
-    Intake(ObjectNode table, String folder, boolean isStrict) {
+    Intake(ObjectNode table, Lease lease, boolean isStrict) {
         this.table = table.get("table").asText();
-        this.folder = folder;
+        this.lease = lease;
         this.isStrict = isStrict;
         dropsBehind = table.get("drops_behind").asBoolean();
         columns = new Columns(Decoder.rowType(table));
         time = table.has("event_time") ? columns.find(table.get("event_time").get("name")) : -1;
+        text = columns.type.getFieldIndex("$text");
         reject = columns.type.getFieldIndex("$reject");
     }
 
     @Override
     public void open() {
-        Ledger.requireShared(folder, "a TaskManager");
+        lease.requireShared("a TaskManager");
+        lease.require();
     }
 
     @Override
     public void processElement(StreamRecord<Row> record) throws IOException {
         Row row = record.getValue();
-        rows++;
         String entry = row.getFieldAs(reject);
+        if (row.getField(text) == null) {
+            output.collect(Ledger.ENTRIES, new StreamRecord<>(entry));
+            return;
+        }
+        rows++;
         if (entry != null) {
             if (isStrict) {
                 JsonNode fault = Json.parse(entry);

@@ -12,7 +12,7 @@ import org.apache.flink.streaming.api.graph.StreamGraph;
  */
 @Internal
 public final class Launcher {
-    private static final int FORMAT = 2;
+    private static final int FORMAT = 3;
 
     private Launcher() {}
 
@@ -21,7 +21,8 @@ public final class Launcher {
         if (job.path("format").asInt() != FORMAT) {
             throw new IllegalArgumentException("the jar is from another version of plimsoll; build it again");
         }
-        Ledger.requireShared(job.get("folder").asText(), "the JobManager");
+        Lease lease = new Lease(job);
+        lease.requireShared("the JobManager");
         Configuration settings = settings(job.get("settings"));
         StreamExecutionEnvironment env = StreamExecutionEnvironment.getExecutionEnvironment(settings);
         if (job.has("parameters")) {
@@ -46,6 +47,7 @@ public final class Launcher {
         if (job.has("handover")) {
             env.configure(Handover.await(job.get("handover")));
         }
+        lease.require();
         env.executeAsync(graph);
     }
 

@@ -1,20 +1,21 @@
 package plimsoll.flink.launcher;
 
 import java.io.File;
-import org.apache.flink.api.common.serialization.SimpleStringEncoder;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.nio.charset.StandardCharsets;
+import org.apache.flink.api.common.serialization.Encoder;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.connector.file.sink.FileSink;
+import org.apache.flink.core.fs.FSDataOutputStream;
 import org.apache.flink.core.fs.Path;
 import org.apache.flink.runtime.execution.SuppressRestartsException;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.datastream.DataStreamSink;
 import org.apache.flink.streaming.api.functions.sink.filesystem.bucketassigners.BasePathBucketAssigner;
 import org.apache.flink.streaming.api.functions.sink.filesystem.rollingpolicies.OnCheckpointRollingPolicy;
-import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
-import org.apache.flink.streaming.api.operators.BoundedOneInput;
-import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
-import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.util.FlinkException;
 import org.apache.flink.util.OutputTag;
 
@@ -24,27 +25,22 @@ import org.apache.flink.util.OutputTag;
  */
 final class Ledger {
     static final OutputTag<String> ENTRIES = new OutputTag<>("ledger", Types.STRING);
+    /** The first line of each file. */
+    private static final String FORMAT = "format 1\n";
 
     private Ledger() {}
 
-    static DataStreamSink<String> write(DataStream<String> entries, String folder) {
-        FileSink<String> files = FileSink
-                .forRowFormat(Path.fromLocalFile(new File(folder, "ledger")), new SimpleStringEncoder<String>())
+    static DataStreamSink<String> write(DataStream<String> entries, JsonNode job) {
+        Path folder = Path.fromLocalFile(new File(job.get("folder").asText(), "ledger"));
+        FileSink<String> files = FileSink.forRowFormat(folder, new Entries())
                 .withBucketAssigner(new BasePathBucketAssigner<>())
                 .withRollingPolicy(OnCheckpointRollingPolicy.build())
                 .build();
         // A forward link to this one task would keep every other vertex from being rescaled.
-        DataStreamSink<String> sink = entries.global().transform("Ledger", Types.STRING, new EndMark())
+        DataStreamSink<String> sink = entries.global().transform("Ledger", Types.STRING, new Auditor(job))
                 .forceNonParallel().sinkTo(files).name("ledger").setParallelism(1);
         sink.getTransformation().setMaxParallelism(1);
         return sink;
-    }
-
-    static void requireShared(String folder, String who) {
-        if (!new File(folder, "run.json").exists()) {
-            throw fatal(who + " cannot see " + folder
-                    + "; give --state a folder that has the same path here and on every node of the cluster");
-        }
     }
 
     /** A failure that no restart would mend. */
@@ -57,19 +53,13 @@ final class Ledger {
         return Json.object().put("input", input).put("position", position).put(unit, position);
     }
 
-    /** Says that the input has ended, which a cluster that has forgotten the job no longer can. */
-    private static final class EndMark extends AbstractStreamOperator<String>
-            implements OneInputStreamOperator<String, String>, BoundedOneInput {
+    private static final class Entries implements Encoder<String> {
         private static final long serialVersionUID = 1L;
 
         @Override
-        public void processElement(StreamRecord<String> entry) {
-            output.collect(entry);
-        }
-
-        @Override
-        public void endInput() {
-            output.collect(new StreamRecord<>("end {}"));
+        public void encode(String entry, OutputStream file) throws IOException {
+            String head = ((FSDataOutputStream) file).getPos() == 0 ? FORMAT : "";
+            file.write((head + entry + "\n").getBytes(StandardCharsets.UTF_8));
         }
     }
 }

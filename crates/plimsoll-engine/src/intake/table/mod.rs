@@ -1,14 +1,19 @@
 //! One table's partitions in their defined order: the next row comes from the unfinished, non-idle
 //! partition with the lowest watermark, ties by name. The table's watermark is that lowest one.
 
+mod saved;
+mod silence;
+mod succession;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use plimsoll_time::{END_OF_TIME, NO_WATERMARK, Observations};
-use serde::{Deserialize, Serialize};
+use plimsoll_time::{END_OF_TIME, Experience, NO_WATERMARK, Observations, PolicySpec};
 
+use self::saved::{Saved, Totals};
+use self::succession::Succession;
 use super::feeds::Delivery;
 use super::foresight::Foresight;
 use super::partition::{Activity, Cursor, PartitionOrder, SavedPartition};
@@ -18,19 +23,8 @@ use crate::error::{Error, Result};
 use crate::flow::Mark;
 use crate::graph::Table;
 use crate::runtime::TableStatus;
-use crate::source::{Bookmarks, Nature};
+use crate::source::Nature;
 use crate::state::Part;
-
-#[derive(Serialize, Deserialize)]
-struct Totals {
-    watermark_ms: i64,
-    rows: u64,
-    rejected: u64,
-    bytes: u64,
-    first_reject: Option<String>,
-    /// The times of rows stamped far ahead that the watermark has not reached.
-    ahead: BinaryHeap<Reverse<i64>>,
-}
 
 pub(super) enum Step {
     Took,
@@ -48,9 +42,15 @@ pub(crate) struct TableOrder {
     /// The job is stopping to resume later, so the end of a partition is not the end of its input.
     pub(super) pausing: bool,
     totals: Totals,
+    experience: Experience,
     partitions: Vec<PartitionOrder>,
+    succession: Succession,
+    /// The partition whose policy last raised the watermark.
+    last_to_advance: usize,
     /// Saved partitions that the source has not shown again.
     dormant: BTreeMap<String, SavedPartition>,
+    /// What saved partitions continue, until they are shown again.
+    dormant_continues: BTreeMap<String, String>,
     /// The watermark, rank and index of each active partition.
     turns: BinaryHeap<Reverse<(i64, usize, usize)>>,
     turns_are_stale: bool,
@@ -60,6 +60,7 @@ pub(crate) struct TableOrder {
     silence_marked: bool,
     /// Operators have been told that the table is silent, and must be told when it no longer is.
     is_known_silent: bool,
+    idle_notes: usize,
     chunks_taken: i64,
     seen: Observations,
 }
@@ -71,14 +72,7 @@ impl TableOrder {
         foresight: Option<Foresight>,
         saved: Option<&Part>,
     ) -> Result<Self> {
-        let fresh = || {
-            let (first_reject, ahead) = Default::default();
-            (
-                Totals { watermark_ms: NO_WATERMARK, rows: 0, rejected: 0, bytes: 0, first_reject, ahead },
-                BTreeMap::new(),
-            )
-        };
-        let (totals, dormant) = saved.map(Part::decode).transpose()?.unwrap_or_else(fresh);
+        let Saved { totals, partitions: dormant, experience, continues } = Saved::decode(saved)?;
         Ok(Self {
             table,
             index,
@@ -86,14 +80,19 @@ impl TableOrder {
             may_grow: true,
             pausing: false,
             totals,
+            experience,
             partitions: Vec::new(),
+            succession: Succession::default(),
+            last_to_advance: 0,
             dormant,
+            dormant_continues: continues,
             turns: BinaryHeap::new(),
             turns_are_stale: false,
             unfinished: 0,
             last_chunk_at: Instant::now(),
             silence_marked: false,
             is_known_silent: false,
+            idle_notes: 0,
             chunks_taken: 0,
             seen: Observations::default(),
         })
@@ -112,27 +111,53 @@ impl TableOrder {
         first_bookmark: Option<Vec<u8>>,
     ) -> Result<usize> {
         let saved = self.dormant.remove(&name).unwrap_or_default();
-        let spec =
-            self.table.event_time.as_ref().filter(|_| self.foresight.is_none()).map(|time| &time.policy);
         self.unfinished += usize::from(!saved.finished);
-        self.partitions.push(PartitionOrder::new(name, feed, spec, saved, first_bookmark)?);
+        let continues = self.dormant_continues.remove(&name);
+        let mut partition = PartitionOrder::new(name, feed, self.spec(), saved, first_bookmark)?;
+        partition.continues = continues;
+        let wants_policy = partition.policy.is_none() && partition.activity == Activity::Active;
+        let index = self.partitions.len();
+        self.partitions.push(partition);
+        if wants_policy && self.hands_on_policies() {
+            self.look_at(index);
+        } else if wants_policy {
+            self.partitions[index].policy = self.spec().map(PolicySpec::build);
+        }
         self.turns_are_stale = true;
-        Ok(self.partitions.len() - 1)
+        Ok(index)
+    }
+
+    /// An exact run has no policy.
+    fn spec(&self) -> Option<&PolicySpec> {
+        self.table.event_time.as_ref().filter(|_| self.foresight.is_none()).map(|time| &time.policy)
     }
 
     pub(super) fn receive(&mut self, index: usize, delivery: Delivery) {
+        if let Delivery::Chunk(_) = delivery {
+            self.end_silence();
+        }
         let partition = &mut self.partitions[index];
+        if let Delivery::Drained { feeds } = delivery {
+            partition.drained_at_feeds = Some(feeds);
+            return;
+        }
+        if let Delivery::Chunk(_) = delivery {
+            partition.grew_at_feeds = partition.drained_at_feeds.take().unwrap_or(partition.grew_at_feeds);
+            partition.has_given = true;
+        }
+        let was_waking = !matches!(delivery, Delivery::Idle) || partition.activity != Activity::Idle;
         // An idleness that has not been acted on is outdated by what follows it.
         partition.queue.pop_back_if(|last| matches!(last, Delivery::Idle));
-        partition.queue.push_back(delivery);
-        (self.last_chunk_at, self.silence_marked) = match partition.queue.back() {
-            Some(Delivery::Chunk(_)) => (Instant::now(), false),
-            _ => (self.last_chunk_at, self.silence_marked),
-        };
-        if partition.activity == Activity::Idle {
-            partition.activity = Activity::Active;
-            self.turns.push(Reverse((partition.watermark_ms(), partition.rank, index)));
+        partition.queue.extend(was_waking.then_some(delivery));
+        if was_waking && partition.activity == Activity::Idle {
+            self.activate(index);
         }
+    }
+
+    fn activate(&mut self, index: usize) {
+        let partition = &mut self.partitions[index];
+        partition.activity = Activity::Active;
+        self.turns.push(Reverse((partition.watermark_ms(), partition.rank, index)));
     }
 
     pub(super) fn rank_partitions(&mut self) {
@@ -155,7 +180,8 @@ impl TableOrder {
 
     /// The watermark by which this table takes turns with others, if it has an active partition.
     pub(super) fn turn_ms(&self) -> Option<i64> {
-        let &Reverse((lowest_ms, ..)) = self.turns.peek()?;
+        let lowest_ms = self.turns.peek().map(|&Reverse((lowest_ms, ..))| lowest_ms);
+        let lowest_ms = lowest_ms.into_iter().chain(self.succession.earliest_ms()).min()?;
         Some(if self.foresight.is_some() { self.totals.watermark_ms } else { lowest_ms })
     }
 
@@ -173,48 +199,17 @@ impl TableOrder {
     /// Takes the next event, or rows up to `max_rows` while their partition's watermark stays at most
     /// `stop_above_ms`.
     pub(super) fn step(&mut self, tick: &mut Tick, max_rows: usize, stop_above_ms: i64) -> Step {
-        let Some(&Reverse((_, _, index))) = self.turns.peek() else { return Step::Blocked };
-        let has_rivals = self.partitions.len() > 1;
-        let partition = &mut self.partitions[index];
-        if partition.cursor.is_none() {
-            self.unfinished -= usize::from(matches!(partition.queue.front(), Some(Delivery::End)));
-            partition.activity = match partition.queue.pop_front() {
-                None => return Step::Blocked,
-                Some(Delivery::Idle) => {
-                    partition.is_silent = true;
-                    Activity::Idle
-                }
-                Some(Delivery::End) if self.pausing => Activity::Idle,
-                Some(Delivery::End) => Activity::Finished,
-                Some(Delivery::Chunk(chunk)) => {
-                    partition.is_silent = false;
-                    partition.cursor = Some(Cursor { chunk, row: 0, rejects_passed: 0, in_tick: None });
-                    Activity::Active
-                }
-            };
+        if let Some(step) = self.admit_files(tick) {
+            return step;
         }
+        let Some(&Reverse((_, _, index))) = self.turns.peek() else { return Step::Blocked };
+        if self.partitions[index].cursor.is_none()
+            && let Some(step) = self.take_delivery(tick, index)
+        {
+            return step;
+        }
+        let Some(mut cursor) = self.partitions[index].cursor.take() else { return Step::Blocked };
         self.turns.pop();
-        let Some(mut cursor) = partition.cursor.take() else {
-            if partition.activity == Activity::Idle
-                && partition.policy.is_some()
-                && has_rivals
-                && !self.pausing
-            {
-                tracing::info!(
-                    "{}: {} is idle, and no longer holds the watermark back",
-                    self.table.name,
-                    partition.name
-                );
-            }
-            if let Some(&Reverse((lowest_ms, ..))) =
-                self.turns.peek().filter(|_| !self.pausing && self.table.event_time.is_some())
-            {
-                self.raise(tick, tick.position, lowest_ms);
-            }
-            tick.position += 1;
-            return Step::Took;
-        };
-
         if std::mem::take(&mut self.is_known_silent) {
             self.mark(tick, false);
         }
@@ -236,7 +231,10 @@ impl TableOrder {
         if cursor.row == rows && cursor.rejects_passed == cursor.chunk.rejects.len() {
             partition.bookmark = Some(cursor.chunk.records.bookmark(rows + cursor.rejects_passed));
             self.totals.bytes += cursor.chunk.size_bytes as u64;
-            tick.used.push(partition.feed);
+            match partition.released_chunks.checked_sub(1) {
+                Some(left) => partition.released_chunks = left,
+                None => tick.used.push(partition.feed),
+            }
             if self.table.event_time.is_none() && self.table.source.nature() == Nature::Live {
                 self.chunks_taken += 1;
                 partition.last_turn = self.chunks_taken;
@@ -246,6 +244,43 @@ impl TableOrder {
         }
         self.turns.push(Reverse((partition.watermark_ms(), partition.rank, index)));
         step
+    }
+
+    /// Gives the partition whose turn it is a cursor, or else says what happened instead.
+    fn take_delivery(&mut self, tick: &mut Tick, index: usize) -> Option<Step> {
+        let needs_policy = self.partitions[index].policy.is_none() && self.spec().is_some();
+        if needs_policy && self.partitions[index].queued_chunks().next().is_some() {
+            self.turns.pop();
+            self.look_at(index);
+            return Some(Step::Took);
+        }
+        let activity = match self.partitions[index].queue.pop_front() {
+            Some(Delivery::Chunk(chunk)) => {
+                self.note_head(index, &chunk);
+                let partition = &mut self.partitions[index];
+                partition.is_silent = false;
+                partition.cursor = Some(Cursor { chunk, row: 0, rejects_passed: 0, in_tick: None });
+                return None;
+            }
+            Some(Delivery::End) => {
+                self.unfinished -= 1;
+                if self.pausing { Activity::Idle } else { Activity::Finished }
+            }
+            _ if self.is_continued(index) => Activity::Idle,
+            Some(Delivery::Idle) => {
+                self.note_idle(index);
+                Activity::Idle
+            }
+            Some(Delivery::Drained { .. }) | None => return Some(Step::Blocked),
+        };
+        self.partitions[index].activity = activity;
+        self.turns.pop();
+        self.vacate(index);
+        if let Some(lowest_ms) = self.turn_ms().filter(|_| !self.pausing && self.spec().is_some()) {
+            self.raise(tick, tick.position, lowest_ms);
+        }
+        tick.position += 1;
+        Some(Step::Took)
     }
 
     fn reject(&mut self, tick: &mut Tick, chunk: &Prepared, record: usize, reason: String) {
@@ -266,14 +301,23 @@ impl TableOrder {
         let mut seen = std::mem::take(&mut self.seen);
         let partition = &mut self.partitions[index];
         let rival = self.turns.peek().map(|&Reverse((watermark_ms, rank, _))| (watermark_ms, rank));
+        let unstarted_ms = self.succession.earliest_ms().unwrap_or(END_OF_TIME);
         let mut foreseen_ms = NO_WATERMARK;
         if let Some(policy) = &mut partition.policy {
+            if policy.watermark_ms() < self.totals.watermark_ms {
+                policy.raise_to(self.totals.watermark_ms);
+            }
             let yields_above =
                 rival.map(|(rival_ms, rank)| rival_ms.saturating_sub((rank < partition.rank).into()));
             let span = first_row..first_row + rows;
             let arrivals_ms = cursor.chunk.arrivals_ms.as_ref().map(|arrivals| &arrivals[span.clone()]);
-            let stop_above_ms = stop_above_ms.min(yields_above.unwrap_or(i64::MAX));
-            rows = policy.observe(&cursor.chunk.events_ms[span], arrivals_ms, stop_above_ms, &mut seen);
+            let stop_above_ms = stop_above_ms.min(yields_above.unwrap_or(i64::MAX)).min(unstarted_ms);
+            let events_ms = &cursor.chunk.events_ms[span];
+            rows =
+                policy.observe_with(&mut self.experience, events_ms, arrivals_ms, stop_above_ms, &mut seen);
+            if !seen.advances.is_empty() {
+                self.last_to_advance = index;
+            }
         } else if let Some(foresight) = &mut self.foresight {
             rows = rows.min(Foresight::rows_to_next_block(self.totals.rows));
             foreseen_ms = foresight.observe(self.totals.rows, &cursor.chunk.events_ms[first_row..][..rows]);
@@ -284,7 +328,7 @@ impl TableOrder {
             Some((last_tick, chunk)) if last_tick == tick.first_position => chunk,
             _ => cursor.in_tick.insert((tick.first_position, tick.add_chunk(&cursor.chunk))).1,
         };
-        let ceiling_ms = rival.map_or(END_OF_TIME, |(rival_ms, _)| rival_ms);
+        let ceiling_ms = rival.map_or(END_OF_TIME, |(rival_ms, _)| rival_ms).min(unstarted_ms);
         let mut advances = seen.advances.drain(..).peekable();
         let (mut kept_from, mut step) = (first_row, Step::Took);
         for ahead in seen.far_ahead.drain(..).chain([rows]) {
@@ -338,42 +382,6 @@ impl TableOrder {
         Ok(())
     }
 
-    /// When every unfinished partition is idle, lets time reach the newest trusted row. Returns whether
-    /// time is to keep running.
-    pub(super) fn note_silence(&mut self, tick: &mut Tick) -> bool {
-        let Some(event_time) =
-            self.table.event_time.as_ref().filter(|_| self.turns.is_empty() && !self.pausing)
-        else {
-            return false;
-        };
-        let is_coasting = event_time.advance_when_idle;
-        if self.silence_marked && !is_coasting {
-            return false;
-        }
-        let policies = self.partitions.iter().filter_map(|partition| partition.policy.as_ref());
-        let mut watermark_ms =
-            policies.map(|policy| policy.newest_trusted_ms()).max().unwrap_or(NO_WATERMARK);
-        if is_coasting && watermark_ms != NO_WATERMARK {
-            let silent_ms = self.last_chunk_at.elapsed().as_millis() as i64;
-            watermark_ms = (watermark_ms + silent_ms).min(*EVENT_TIME_RANGE_MS.end());
-        }
-        if watermark_ms > self.totals.watermark_ms || !self.silence_marked {
-            self.totals.watermark_ms = self.totals.watermark_ms.max(watermark_ms);
-            self.mark(tick, true);
-            (self.silence_marked, self.is_known_silent) = (true, true);
-        }
-        is_coasting
-    }
-
-    /// Says, at a position of its own, whether the table is silent.
-    fn mark(&self, tick: &mut Tick, after_silence: bool) {
-        tick.add_mark(
-            self.index,
-            Mark { position: tick.position, watermark_ms: self.totals.watermark_ms, after_silence },
-        );
-        tick.position += 1;
-    }
-
     /// No more partitions will appear. A recorded one that was left half read must have been among them.
     pub(super) fn complete(&mut self) -> Result<()> {
         self.may_grow = false;
@@ -388,26 +396,6 @@ impl TableOrder {
         })
     }
 
-    pub fn bookmarks(&self) -> Bookmarks {
-        let dormant = self
-            .dormant
-            .iter()
-            .filter_map(|(name, saved)| Some((name.clone(), saved.bookmark.as_ref()?.to_vec())));
-        let open = self
-            .partitions
-            .iter()
-            .filter_map(|partition| Some((partition.name.clone(), partition.bookmark()?)));
-        dormant.chain(open).collect()
-    }
-
-    pub(super) fn save(&self) -> Result<Part> {
-        let open: Vec<_> =
-            self.partitions.iter().map(|partition| (&partition.name, partition.save())).collect();
-        let all: BTreeMap<_, _> =
-            open.iter().map(|(name, saved)| (*name, saved)).chain(&self.dormant).collect();
-        Part::encode(0, &(&self.totals, all))
-    }
-
     pub fn records(&self) -> u64 {
         self.totals.rows + self.totals.rejected
     }
@@ -417,15 +405,19 @@ impl TableOrder {
     }
 
     pub(super) fn status(&self) -> TableStatus {
+        let status = |(index, partition): (usize, &PartitionOrder)| {
+            let mut status = partition.status();
+            // The wait of a file that was left long ago says nothing of the table's.
+            status
+                .report
+                .wait_ms
+                .take_if(|_| partition.activity != Activity::Active && index != self.last_to_advance);
+            status
+        };
         TableStatus {
             name: self.table.name.clone(),
             rows: self.totals.rows,
-            policy: self
-                .table
-                .event_time
-                .as_ref()
-                .filter(|_| self.foresight.is_none())
-                .map(|time| time.policy.clone()),
+            policy: self.spec().cloned(),
             watermark_ms: Some(self.totals.watermark_ms).filter(|ms| EVENT_TIME_RANGE_MS.contains(ms)),
             held_back_by: self.turns.peek().map(|&Reverse((.., index))| self.partitions[index].name.clone()),
             idle_timeout: self
@@ -434,7 +426,7 @@ impl TableOrder {
                 .as_ref()
                 .map(|time| time.idle_timeout)
                 .filter(|&timeout| timeout < Duration::MAX),
-            partitions: self.partitions.iter().map(PartitionOrder::status).collect(),
+            partitions: self.partitions.iter().enumerate().map(status).collect(),
         }
     }
 }
