@@ -109,13 +109,13 @@ fn read(
 }
 
 fn records_of(path: &Path, file: &[u8], way: u8) -> Option<Vec<Record>> {
-    let (reader, charset) = match way % WAYS {
-        DECLARED_CSV => (declared("csv"), Charset::Recognised),
-        DECLARED_JSON => (declared("json"), Charset::Unchanged),
-        other => (undeclared(file, (other == BY_NAMED_TIME).then_some("ts")), Charset::Unchanged),
+    let reader = match way % WAYS {
+        DECLARED_CSV => declared("csv"),
+        DECLARED_JSON => declared("json"),
+        other => undeclared(file, (other == BY_NAMED_TIME).then_some("ts")),
     };
     let location = Location::new(path.into(), Path::new(""));
-    let source = FileSource::new("file", vec![location], reader?, charset).ok()?;
+    let source = FileSource::new("file", vec![location], reader?, Charset::default()).ok()?;
     let (whole, bookmarks) = read(&source, Bookmarks::new(), 1 << 20)?;
     assert!(whole.is_sorted_by(|one, next| one.line < next.line), "{whole:#?}");
 

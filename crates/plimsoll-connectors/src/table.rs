@@ -104,7 +104,7 @@ pub fn connector(options: &Options, also_known: &[&str]) -> Result<&'static dyn 
 pub fn refuse_options_for_reading(declared: &Options) -> Result<(), OptionError> {
     for (key, value) in &declared.0 {
         let written = match key.strip_prefix("value.").or(key.strip_prefix("key.")).unwrap_or(key) {
-            "encoding" if value.parse::<Charset>() != Ok(Charset::Named(encoding_rs::UTF_8)) => "in UTF-8",
+            "encoding" if !value.parse().is_ok_and(Charset::is_utf8) => "in UTF-8",
             "csv.decimal-mark" if value != "." => "with decimal points",
             "time-format" => "with times as its format has them",
             "time-zone" if value != "UTC" => "with its times as they are",

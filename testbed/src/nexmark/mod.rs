@@ -12,7 +12,7 @@ pub use self::digest::Digest;
 pub use self::input::Input;
 
 /// The queries that plimsoll refuses, and what its error names.
-pub const REFUSED: [(u32, &str); 2] = [(6, "OVER"), (12, "PROCTIME")];
+pub const REFUSED: [(u32, &str); 2] = [(6, "not the event time after this join"), (12, "PROCTIME")];
 
 /// The folder in the input's that a query may write its results to.
 const RESULTS: &str = "results";

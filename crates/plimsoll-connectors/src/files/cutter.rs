@@ -71,13 +71,23 @@ pub(super) struct Cutter {
     pub bookmark: Bookmark,
     /// An earlier pass has said how the input is read.
     pub is_quiet: bool,
+    /// When a file that no longer grows was last written.
+    pub written_ms: Option<i64>,
 }
 
 impl Cutter {
     pub fn new(reader: Arc<Reader>, input: &str, bookmark: Bookmark) -> Result<Self> {
         let decoder = bookmark.dialect.as_ref().map(|dialect| reader.decoder_for(dialect).map(Arc::new));
         let decoder = decoder.transpose().map_err(|why| Error::Connector(format!("{input}: {why}")))?;
-        Ok(Self { reader, input: input.into(), decoder, pending: Vec::new(), bookmark, is_quiet: false })
+        Ok(Self {
+            reader,
+            input: input.into(),
+            decoder,
+            pending: Vec::new(),
+            bookmark,
+            is_quiet: false,
+            written_ms: None,
+        })
     }
 
     pub fn is_verbatim(&self) -> bool {
@@ -91,7 +101,9 @@ impl Cutter {
             return Ok(true);
         }
         let blame = |why: String| Error::Connector(format!("{}: {why}", self.input));
-        let Some(opening) = self.reader.open(start, rest).map_err(blame)? else { return Ok(false) };
+        let mut reader = Reader::clone(&self.reader);
+        reader.spelling.written_ms = self.written_ms;
+        let Some(opening) = reader.open(start, rest).map_err(blame)? else { return Ok(false) };
         self.decoder = Some(Arc::new(self.reader.decoder_for(&opening.dialect).map_err(blame)?));
         opening
             .notes
@@ -282,6 +294,7 @@ mod tests {
             format: Format::Csv(Csv::default()),
             columns,
             wanted: vec![0, 1],
+            clock: None,
             shape: Shape::Typed,
             spelling: Default::default(),
         };

@@ -14,7 +14,7 @@ use plimsoll_engine::{Error, IoContext, Result};
 use super::unpack::{Bytes, Charset, unpack_file};
 use crate::format::{MAX_RECORD_BYTES, Rest};
 
-const FIRST_LOOK_BYTES: usize = 1 << 20;
+const FIRST_LOOK_BYTES: usize = 256 << 10;
 
 /// A file, a folder, a glob, a named pipe, or `-` for standard input.
 #[derive(Clone)]

@@ -103,22 +103,22 @@ impl Connector for Filesystem {
         }
         let (written, path) = path_of(table)?;
         let location = Location::new(path, &table.folder);
-        let Some(format) = text_format(table)? else {
+        if text_format(table)?.is_none() {
             let columns = wanted.iter().map(|&column| table.columns[column].clone()).collect();
             let source = ParquetSource::new(written, &location, columns, spelling_of(&table.options)?);
             return Ok(Arc::new(source.map_err(|cause| OptionError::new("path", cause.to_string()))?));
-        };
-        let (reader, charset) =
-            (Reader::for_table(table, wanted)?, table.options.parsed(ENCODING, str::parse)?);
+        }
+        let (reader, charset) = (
+            Reader::for_table(table, wanted)?,
+            table.options.parsed(ENCODING, str::parse::<Charset>)?.unwrap_or_default(),
+        );
         if let Some(interval) = table.options.duration(follow::INTERVAL)? {
-            if charset.is_some_and(|charset| charset != Charset::Named(encoding_rs::UTF_8)) {
+            if !charset.is_utf8() {
                 return Err(OptionError::new(ENCODING, "files that are followed must be in UTF-8"));
             }
             return Ok(Arc::new(follow::FollowSource::new(table, written, location, reader, interval)?));
         }
-        // JSON is UTF-8 by its standard, so other bytes in it are damage.
-        let usual = if matches!(format, Format::Csv(_)) { Charset::Recognised } else { Charset::Unchanged };
-        let source = FileSource::new(written, vec![location], reader, charset.unwrap_or(usual));
+        let source = FileSource::new(written, vec![location], reader, charset);
         Ok(Arc::new(source.map_err(|cause| OptionError::new("path", cause.to_string()))?))
     }
 

@@ -25,6 +25,7 @@ pub(super) struct Extent {
     pub path: PathBuf,
     pub len: u64,
     pub inode: u64,
+    pub written_ms: i64,
     /// False where there are too many files to hold them all open.
     pub stays_open: bool,
     /// Shared by the passes over the file.
@@ -101,19 +102,11 @@ pub(super) struct RecordedFile {
 impl RecordedFile {
     fn open(&mut self) -> Result<Text> {
         let Extent { path, len, was_read, .. } = &self.extent;
+        let is_resumed = self.cutter.bookmark.offset > 0;
         self.cutter.is_quiet = was_read.swap(true, Ordering::Relaxed);
-        let Unpacked { mut text, is_plain, encoding } =
+        let Unpacked { mut text, is_plain } =
             unpack_file(path, Box::new(self.extent.from(0)), self.charset, self.cutter.is_verbatim())
                 .doing("read", path)?;
-        if self.charset == Charset::Recognised
-            && encoding == encoding_rs::WINDOWS_1252
-            && !self.cutter.is_quiet
-        {
-            tracing::warn!(
-                "{} is not UTF-8, and is read as Windows-1252; a table's 'encoding' names another",
-                self.name
-            );
-        }
         let mut start = Vec::new();
         loop {
             let wanted = SURVEYED_BYTES.max(3 * start.len());
@@ -123,6 +116,15 @@ impl RecordedFile {
             }
         }
         let offset = self.cutter.bookmark.offset;
+        // Format 1, which has no landmark, may have counted its offset in text that it took for Windows-1252.
+        let is_damaged = || str::from_utf8(&start).is_err_and(|error| error.error_len().is_some());
+        if is_resumed && self.landmark.is_none() && self.charset.0.is_none() && is_damaged() {
+            return Err(Error::Connector(format!(
+                "{} is not valid UTF-8. To resume, say how it was read so far, with --encoding windows-1252 or \
+                 --encoding utf-8",
+                path.display()
+            )));
+        }
         let from = self.landmark.map_or(offset, |landmark| landmark.offset);
         let mut is_same = self.cutter.bookmark.fits(&start);
         // What lies from the landmark on, as far as it matters.

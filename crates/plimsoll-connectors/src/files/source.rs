@@ -1,5 +1,6 @@
 //! Files and pipes as a source. Each is one partition.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,6 +20,8 @@ pub(super) const MAX_OPEN_FILES: usize = 128;
 pub struct FileSource {
     description: String,
     reader: Arc<Reader>,
+    /// For inputs that are not read as the others are, by path.
+    own_readers: HashMap<PathBuf, Arc<Reader>>,
     pipes: Vec<Location>,
     charset: Charset,
     /// Each file, by name. Their lengths are fixed once, so that two passes agree.
@@ -34,7 +37,7 @@ impl FileSource {
     ) -> Result<Self> {
         let (pipes, others): (Vec<_>, Vec<_>) = locations.into_iter().partition(Location::is_pipe);
         let mut files = Vec::new();
-        let mut times_named = std::collections::HashMap::new();
+        let mut times_named = HashMap::new();
         for location in others {
             for path in location.files()? {
                 let (name, metadata) = (location.name_of(&path), path.metadata().doing("read", &path)?);
@@ -42,6 +45,7 @@ impl FileSource {
                     path,
                     len: metadata.len(),
                     inode: metadata.ino(),
+                    written_ms: metadata.mtime().saturating_mul(1000),
                     stays_open: true,
                     was_read: Arc::default(),
                 };
@@ -49,7 +53,20 @@ impl FileSource {
                 files.push((if *count == 1 { name } else { format!("{name} ({count})") }, extent));
             }
         }
-        Ok(Self { description: description.into(), reader: Arc::new(reader), charset, pipes, files })
+        let (reader, own_readers) = (Arc::new(reader), HashMap::new());
+        Ok(Self { description: description.into(), reader, own_readers, charset, pipes, files })
+    }
+
+    /// Each reader must give the same columns.
+    pub fn with_readers(self, readers: impl IntoIterator<Item = (PathBuf, Reader)>) -> Self {
+        Self {
+            own_readers: readers.into_iter().map(|(path, reader)| (path, Arc::new(reader))).collect(),
+            ..self
+        }
+    }
+
+    fn reader_of(&self, path: &Path) -> Arc<Reader> {
+        self.own_readers.get(path).unwrap_or(&self.reader).clone()
     }
 }
 
@@ -74,7 +91,8 @@ impl Source for FileSource {
         let mut partitions: Vec<Box<dyn Partition>> = Vec::new();
         for (name, extent) in self.files.iter().cloned() {
             let bookmark = context.bookmarks.get(&name).map(|bytes| Bookmark::decode(bytes)).transpose()?;
-            let cutter = Cutter::new(self.reader.clone(), &name, bookmark.unwrap_or_default())?;
+            let mut cutter = Cutter::new(self.reader_of(&extent.path), &name, bookmark.unwrap_or_default())?;
+            cutter.written_ms = Some(extent.written_ms);
             let extent = Extent { stays_open: self.files.len() <= MAX_OPEN_FILES, ..extent };
             partitions.push(Box::new(RecordedFile {
                 landmark: context.bookmarks.get(&name).and_then(|bytes| Landmark::after_bookmark(bytes)),
@@ -92,7 +110,7 @@ impl Source for FileSource {
                     "{name} is a pipe: after a crash, what was read since the last checkpoint cannot be read again"
                 );
             }
-            let cutter = Cutter::new(self.reader.clone(), &name, Bookmark::default())?;
+            let cutter = Cutter::new(self.reader_of(&location.path), &name, Bookmark::default())?;
             partitions.push(Box::new(Pipe::start(
                 name,
                 location.clone(),

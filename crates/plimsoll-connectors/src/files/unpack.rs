@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use plimsoll_engine::{IoContext, Result};
 
@@ -23,22 +22,23 @@ const UNREADABLE: [(&[u8], &str); 5] = [
         "Parquet, which needs 'format' = 'parquet' and a file that is neither compressed nor piped",
     ),
 ];
-/// How much of a file tells its encoding.
+const LACKS_MARK: &str = "it has zero bytes, as UTF-16 does that has no byte-order mark; name the encoding \
+                          (utf-16le or utf-16be) with --encoding, or a table's 'encoding'";
+/// How much of a file tells its line ends.
 const JUDGED_BYTES: u64 = 256 << 10;
 /// Settings and tables of figures are far smaller, and are read whole.
 const MAX_SMALL_FILE_BYTES: u64 = 16 << 20;
 
 pub(super) type Bytes = Box<dyn Read + Send>;
 
-/// The encoding of a text that has no byte-order mark.
+/// The encoding that the user named. A byte-order mark goes before it, and without either the text is UTF-8.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Charset {
-    /// UTF-8, with any other bytes left as they are.
-    #[default]
-    Unchanged,
-    /// UTF-8, unless its start is plainly Windows-1252.
-    Recognised,
-    Named(&'static Encoding),
+pub struct Charset(pub(super) Option<&'static Encoding>);
+
+impl Charset {
+    pub fn is_utf8(self) -> bool {
+        self.0.is_none_or(|encoding| encoding == UTF_8)
+    }
 }
 
 impl std::str::FromStr for Charset {
@@ -46,42 +46,16 @@ impl std::str::FromStr for Charset {
 
     fn from_str(label: &str) -> Result<Self, String> {
         let encoding = Encoding::for_label_no_replacement(label.as_bytes());
-        encoding.map(Self::Named).ok_or_else(|| {
+        encoding.map(|named| Self(Some(named))).ok_or_else(|| {
             format!("`{label}` is not an encoding such as utf-8, windows-1252, windows-1251 or shift_jis")
         })
     }
-}
-
-impl Charset {
-    fn encoding_of(self, start: &[u8]) -> &'static Encoding {
-        match (Encoding::for_bom(start), self, start) {
-            (Some((encoding, _)), ..) | (None, Self::Named(encoding), _) => encoding,
-            (None, _, [1..=127, 0, 1..=127, 0, ..]) => UTF_16LE,
-            (None, _, [0, 1..=127, 0, 1..=127, ..]) => UTF_16BE,
-            (None, Self::Recognised, _) if is_windows_1252(start) => WINDOWS_1252,
-            _ => UTF_8,
-        }
-    }
-}
-
-/// Damaged UTF-8 is not, and nor is text in another script.
-fn is_windows_1252(start: &[u8]) -> bool {
-    let is_utf8 = simdutf8::compat::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
-    if is_utf8 || start.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) {
-        return false;
-    }
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(start, false);
-    let [guessed, western] = [detector.guess(None, Utf8Detection::Deny), WINDOWS_1252]
-        .map(|it| it.decode_without_bom_handling(start).0);
-    guessed == western && !western.contains(|c| ('\u{80}'..'\u{a0}').contains(&c))
 }
 
 pub(super) struct Unpacked {
     pub text: Bytes,
     /// The text is the input's own bytes.
     pub is_plain: bool,
-    pub encoding: &'static Encoding,
 }
 
 /// Reads the start of `bytes`, and gives it back with all of them. Of a pipe it waits for a few only.
@@ -157,15 +131,18 @@ pub(super) fn unpack(bytes: Bytes, charset: Charset, is_pipe: bool) -> io::Resul
     if let Some((_, what)) = UNREADABLE.iter().find(|(magic, _)| start.starts_with(magic)) {
         return Err(io::Error::other(format!("it is {what}")));
     }
-    let encoding = charset.encoding_of(&start);
+    let encoding = Encoding::for_bom(&start).map(|(marked, _)| marked).or(charset.0).unwrap_or(UTF_8);
+    if encoding == UTF_8 && matches!(start[..], [1..=255, 0, ..] | [0, 1..=255, ..]) {
+        return Err(io::Error::other(LACKS_MARK));
+    }
     if encoding != UTF_8 {
         bytes =
             Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(bytes));
     }
     if MacLines::are_in(&start, encoding) {
-        return Ok(Unpacked { text: Box::new(MacLines(bytes)), is_plain: false, encoding });
+        return Ok(Unpacked { text: Box::new(MacLines(bytes)), is_plain: false });
     }
-    Ok(Unpacked { text: bytes, is_plain: !is_compressed && encoding == UTF_8, encoding })
+    Ok(Unpacked { text: bytes, is_plain: !is_compressed && encoding == UTF_8 })
 }
 
 /// The text of a file whose bytes are `bytes`. If it `takes_parquet`, such a file is given as JSON lines.
@@ -176,25 +153,21 @@ pub(super) fn unpack_file(
     takes_parquet: bool,
 ) -> io::Result<Unpacked> {
     if takes_parquet && parquet::is_parquet(path) {
-        return Ok(Unpacked {
-            text: Box::new(parquet::JsonLines::open(path)?),
-            is_plain: false,
-            encoding: UTF_8,
-        });
+        return Ok(Unpacked { text: Box::new(parquet::JsonLines::open(path)?), is_plain: false });
     }
     unpack(bytes, charset, false)
 }
 
 /// Whether a file is UTF-8 that is not compressed, with LF or CRLF after its lines.
 pub fn is_plain_text(path: &Path) -> io::Result<bool> {
-    Ok(unpack(Box::new(File::open(path)?), Charset::Recognised, false)?.is_plain)
+    Ok(unpack(Box::new(File::open(path)?), Charset::default(), false)?.is_plain)
 }
 
-/// All of a file that a person wrote, in whichever usual encoding it was saved. `-` is standard input.
+/// All of a file that a person wrote, in UTF-8 or under a byte-order mark. `-` is standard input.
 pub fn read_text(path: &Path) -> Result<String> {
     let read = || {
         let input: Bytes = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let (text, mut bytes) = (unpack(input, Charset::Recognised, false)?.text, Vec::new());
+        let (text, mut bytes) = (unpack(input, Charset::default(), false)?.text, Vec::new());
         if text.take(MAX_SMALL_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_SMALL_FILE_BYTES {
             return Err(io::Error::other(format!("it is longer than {} MB", MAX_SMALL_FILE_BYTES >> 20)));
         }

@@ -15,7 +15,7 @@ use arrow::datatypes::{
     TimestampMillisecondType, TimestampNanosecondType,
 };
 
-use super::json::{Objects, elements};
+use super::json::{Names, Objects, elements};
 use crate::text::{
     Mark, Moment, Spelling, TimeReader, parse_boolean, parse_date, parse_integer, parse_time, plain_number,
     quoted, without_zero_fraction,
@@ -260,7 +260,8 @@ impl ColumnReader<'_> {
 
     fn rows(&mut self, fields: &Fields, cells: Vec<Cell>) -> ArrayRef {
         let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
-        let (mut objects, mut nulls) = (Objects::new(&names, false), NullBufferBuilder::new(cells.len()));
+        let (mut objects, mut nulls) =
+            (Objects::new(Names::all(&names), false), NullBufferBuilder::new(cells.len()));
         for (row, cell) in cells.iter().enumerate() {
             let pushed = cell.as_ref().is_some_and(|text| {
                 objects.push(text).map_err(|_| self.fault(row, text, "an object")).is_ok()

@@ -145,11 +145,7 @@ pub(super) fn fields_of(record: &[u8], csv: &Csv) -> Option<Vec<String>> {
         rows: vec![span].into(),
     };
     let cells = (0..grid.width).flat_map(|field| grid.cells(field));
-    let text = |cell: &[u8]| match str::from_utf8(cell) {
-        Ok(text) => text.trim().to_owned(),
-        // `sort` leaves such a file's bytes as they are, but must still find its columns.
-        Err(_) => encoding_rs::WINDOWS_1252.decode_without_bom_handling(cell).0.trim().to_owned(),
-    };
+    let text = |cell: &[u8]| String::from_utf8_lossy(cell).trim().to_owned();
     Some(cells.map(|cell| text(&unpadded(cell, csv).unwrap_or_default())).collect())
 }
 

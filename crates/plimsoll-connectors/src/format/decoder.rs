@@ -11,7 +11,8 @@ use plimsoll_engine::{Result, add_rejects, batch_of};
 use super::columns::{Cell, ColumnReader, Faults};
 use super::csv::{Grid, is_blank, unpadded};
 use super::digits::digit_column;
-use super::json::{Objects, at_path};
+use super::formulas::unescape_formulas;
+use super::json::{Names, Objects, at_path};
 use super::{Format, Span, spelling_of};
 use crate::options::OptionError;
 use crate::table::TableSpec;
@@ -34,6 +35,8 @@ pub struct Reader {
     pub columns: Fields,
     /// Indexes into `columns`. Other fields are not parsed.
     pub wanted: Vec<usize>,
+    /// Where the first wanted column holds only a date, the column with the time of day.
+    pub clock: Option<usize>,
     pub shape: Shape,
     pub spelling: Spelling,
 }
@@ -54,6 +57,7 @@ impl Reader {
             format,
             columns: table.columns.clone(),
             wanted: wanted.to_vec(),
+            clock: None,
             shape: Shape::Typed,
             spelling,
         })
@@ -143,15 +147,42 @@ impl Decoder {
         records: &[Span],
         rejects: &mut Vec<(usize, String)>,
     ) -> Vec<Vec<Cell<'a>>> {
+        let mut columns = self.cells_and_clocks(bytes, records, rejects);
+        if let Some(clocks) = columns.pop_if(|_| self.reader.clock.is_some()) {
+            for (date, clock) in columns[0].iter_mut().zip(clocks) {
+                let clock = clock.unwrap_or_default();
+                // The `T` keeps a date whose time is missing from being read as midnight.
+                let between: &[u8] = if clock.trim_ascii().is_empty() { b"T" } else { b" " };
+                *date =
+                    date.take().map(|date| [date.trim_ascii(), between, clock.trim_ascii()].concat().into());
+            }
+        }
+        columns
+    }
+
+    fn cells_and_clocks<'a>(
+        &self,
+        bytes: &'a [u8],
+        records: &[Span],
+        rejects: &mut Vec<(usize, String)>,
+    ) -> Vec<Vec<Cell<'a>>> {
         match &self.reader.format {
             Format::Csv(csv) => {
                 let grid = Grid::new(bytes, records, csv, self.layout.width, rejects);
                 let unpadded = |cell| if self.layout.is_padded { unpadded(cell, csv) } else { cell };
-                self.layout.places.iter().map(|&place| grid.cells(place).map(unpadded).collect()).collect()
+                self.layout
+                    .places
+                    .iter()
+                    .chain(&self.reader.clock)
+                    .map(|&place| grid.cells(place).map(unpadded).collect())
+                    .collect()
             }
             &Format::Json { fail_on_missing_field, .. } => {
-                let names: Vec<&str> = self.wanted_fields().map(|field| field.name().as_str()).collect();
-                let mut objects = Objects::new(&names, fail_on_missing_field);
+                let Reader { columns, wanted, clock, .. } = &self.reader;
+                let declared: Vec<&str> = columns.iter().map(|field| field.name().as_str()).collect();
+                let names: Vec<&str> = wanted.iter().chain(clock).map(|&column| declared[column]).collect();
+                let mut objects =
+                    Objects::new(Names { wanted: &names, declared: &declared }, fail_on_missing_field);
                 for (index, record) in records.iter().enumerate() {
                     rejects.extend(objects.push(record.of(bytes)).err().map(|reason| (index, reason)));
                 }
@@ -175,7 +206,7 @@ impl Decoder {
                         time.is_none()
                             .then(|| (index, "neither this line nor one before it has a time".into())),
                     );
-                    time.map(|time| Some(time.into()))
+                    time.map(Some)
                 });
                 vec![times.collect()]
             }
@@ -187,7 +218,9 @@ impl Decoder {
         let (mut rejects, mut faults, mut columns) = (Vec::new(), Faults::new(), Vec::new());
         let has_decimal_commas = self.reader.spelling.habits.decimal_mark == Some(Mark::Comma);
         match &self.reader.format {
-            Format::Csv(csv) if !self.layout.is_padded && !has_decimal_commas => {
+            Format::Csv(csv)
+                if !self.layout.is_padded && !has_decimal_commas && self.reader.clock.is_none() =>
+            {
                 let grid = Grid::new(bytes, records, csv, self.layout.width, &mut rejects);
                 for (field, &place) in self.wanted_fields().zip(&self.layout.places) {
                     let may_be_digits = self.reader.spelling.is_standard() && csv.null_literal.is_none();
@@ -248,7 +281,8 @@ impl Decoder {
             Shape::Typed => {
                 let column = reader.read(field.data_type(), cells);
                 note_missing(field, &column, faults);
-                columns.push(column);
+                let is_escaped = matches!(self.format(), Format::Csv(csv) if csv.escapes_formulas);
+                columns.push(if is_escaped { unescape_formulas(column) } else { column });
             }
         }
     }

@@ -7,6 +7,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Fields};
 use plimsoll_engine::operators::Expression;
 
+use super::formulas::{escape_formula, may_hold_formulas};
 use super::{Csv, Format};
 use crate::text::{Renderer, TimeStyle, renderer};
 
@@ -148,16 +149,6 @@ fn put_in_quotes(start: usize, quote: u8, out: &mut Vec<u8>) {
     out.push(quote);
 }
 
-/// A spreadsheet runs text that starts like a formula, and shows it as it is after an apostrophe.
-fn escape_formula(start: usize, out: &mut Vec<u8>) {
-    let text = &out[start..];
-    if matches!(text.first(), Some(b'\t' | b'\r'))
-        || matches!(text.trim_ascii_start().first(), Some(b'=' | b'+' | b'-' | b'@'))
-    {
-        out.insert(start, b'\'');
-    }
-}
-
 fn escaping_formulas(render: Renderer) -> Renderer {
     Box::new(move |row, out| {
         let start = out.len();
@@ -172,7 +163,7 @@ fn csv_writer<'a>(
     style: TimeStyle,
 ) -> Renderer<'a> {
     let may_need_quotes = |column: &dyn Array| match (column.as_string_opt::<i32>(), csv.quote) {
-        _ if !b",;\t|".contains(&csv.delimiter) || csv.escapes_formulas => true,
+        _ if !b",;\t|".contains(&csv.delimiter) => true,
         // One look at all the strings is quicker than one at each.
         (Some(strings), Some(quote)) => {
             let [start, end] = [0, strings.len()].map(|row| strings.value_offsets()[row] as usize);
@@ -182,10 +173,10 @@ fn csv_writer<'a>(
     };
     let columns: Vec<_> = columns
         .map(|column| {
-            let is_escaped = csv.escapes_formulas && *column.data_type() == DataType::Utf8;
+            let is_escaped = csv.escapes_formulas && column.as_string_opt().is_some_and(may_hold_formulas);
             let render =
                 if is_escaped { escaping_formulas(renderer(column, style)) } else { renderer(column, style) };
-            (column.logical_nulls(), render, may_need_quotes(column))
+            (column.logical_nulls(), render, is_escaped || may_need_quotes(column))
         })
         .collect();
     Box::new(move |row, out| {

@@ -1,6 +1,7 @@
 //! Matches the names in a CSV header to the table's columns.
 
 use super::Format;
+use super::columns::OTHER_ENCODING;
 use super::csv::fields_of;
 use super::decoder::{Decoder, Layout, Reader, Shape};
 use crate::options::did_you_mean;
@@ -11,18 +12,35 @@ pub(super) fn loosely(name: &str) -> String {
     as_it_looks(name).replace(|c: char| !c.is_alphanumeric(), "")
 }
 
+/// The same as comparing [`loosely`], and quick for names in ASCII.
+pub(super) fn look_alike(one: &str, other: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase())
+    }
+    match one.is_ascii() && other.is_ascii() {
+        true => letters(one).eq(letters(other)) && letters(one).next().is_some(),
+        false => Some(loosely(one)).filter(|one| !one.is_empty()) == Some(loosely(other)),
+    }
+}
+
 /// The places of `name` among `names`: those spelled exactly, or else those spelled loosely.
 pub fn places_of_name(name: &str, names: &[String]) -> Vec<usize> {
-    let loose = loosely(name);
     let places = |is_it: &dyn Fn(&str) -> bool| {
         (0..names.len()).filter(|&place| is_it(&names[place])).collect::<Vec<_>>()
     };
     let exact = places(&|other| other == name);
-    if exact.is_empty() { places(&|other| !loose.is_empty() && loosely(other) == loose) } else { exact }
+    if exact.is_empty() { places(&|other| look_alike(name, other)) } else { exact }
 }
 
 pub(super) fn place_of(name: &str, names: &[String]) -> Option<usize> {
     places_of_name(name, names).first().copied()
+}
+
+pub(super) fn lacks_column(name: &str, names: &[String]) -> String {
+    match names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
+        true => format!("has no column `{name}`, and is not valid UTF-8{OTHER_ENCODING}"),
+        false => format!("has no column `{name}`{}", did_you_mean(name, names.iter().map(String::as_str))),
+    }
 }
 
 impl Reader {
@@ -54,10 +72,7 @@ impl Reader {
             match places_of_name(name, &names)[..] {
                 _ if self.shape != Shape::Typed => Ok(index),
                 [place] => Ok(place),
-                [] => Err(blame(format!(
-                    "has no column `{name}`{}",
-                    did_you_mean(name, names.iter().map(String::as_str))
-                ))),
+                [] => Err(blame(lacks_column(name, &names))),
                 _ => Err(blame(format!("has more than one column that could be `{name}`"))),
             }
         });

@@ -31,6 +31,12 @@ pub fn infer(start: &[u8], is_all: bool, spelling: &Spelling) -> Result<Inferred
     let whole_lines = memchr::memrchr(b'\n', text).filter(|_| !is_all).map_or(text, |last| &text[..=last]);
     let text = &[whole_lines, if whole_lines.ends_with(b"\n") { b"" } else { b"\n" }].concat();
     refuse_document(text.trim_ascii_start())?;
+    if let Err(error) = str::from_utf8(text) {
+        let line = 1 + memchr::memchr_iter(b'\n', &text[..error.valid_up_to()]).count();
+        return Err(format!(
+            "line {line} is not valid UTF-8; name its encoding with --encoding, such as windows-1252"
+        ));
+    }
     let mut guesser = Guesser { spelling: spelling.clone(), null_literal: None, sparse: Vec::new() };
     let inferred = if is_json(text) { guesser.json(text) } else { guesser.csv(text) }?;
     if inferred.columns.is_empty() {
@@ -41,6 +47,34 @@ pub fn infer(start: &[u8], is_all: bool, spelling: &Spelling) -> Result<Inferred
 
 fn is_word_for_null(text: &[u8]) -> bool {
     WORDS_FOR_NULL.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// Such as a postcode, a network address, or an identifier too long for a BIGINT.
+fn is_label(text: &[u8]) -> bool {
+    let is_address = || str::from_utf8(text).is_ok_and(|text| text.parse::<std::net::Ipv4Addr>().is_ok());
+    matches!(text, [b'0', b'0'..=b'9', ..])
+        || (text.len() > 19 && text.iter().all(u8::is_ascii_digit))
+        || is_address()
+}
+
+/// Only a column that is all numbers under one mark, and not under the other, shows the mark.
+fn decimal_mark_of(columns: &[Vec<&[u8]>], delimiter: u8) -> Option<Mark> {
+    let fits = |values: &[&[u8]], mark: Mark| {
+        let is_number = |text: &[u8]| {
+            parse_integer(text).is_some() || (!is_label(text) && plain_number(text, Some(mark)).is_some())
+        };
+        values.iter().all(|text| is_word_for_null(text) || is_number(text))
+    };
+    // Where commas part the fields, a list such as "1,2" is likelier than a decimal comma beside bare points.
+    let has_points = |values: &[&[u8]]| values.iter().any(|text| text.contains(&b'.'));
+    let shown =
+        columns.iter().filter_map(|values| match (fits(values, Mark::Point), fits(values, Mark::Comma)) {
+            (true, true) if delimiter == b',' && has_points(values) => Some(Mark::Point),
+            (true, false) => Some(Mark::Point),
+            (false, true) => Some(Mark::Comma),
+            _ => None,
+        });
+    shown.min_by_key(|&mark| mark == Mark::Comma)
 }
 
 struct Guesser {
@@ -78,6 +112,7 @@ impl Guesser {
             format: Format::Csv(csv),
             columns: as_text,
             wanted,
+            clock: None,
             shape: Shape::Typed,
             spelling: self.spelling.clone(),
         };
@@ -98,7 +133,7 @@ impl Guesser {
             let filled = values.iter().filter(|text| !is_word_for_null(text)).count();
             self.note_filled(name, filled, records.len());
         }
-        self.spelling.habits.decimal_mark = Mark::shown_among(columns.iter().flatten().copied());
+        self.spelling.habits.decimal_mark = decimal_mark_of(&columns, top.delimiter);
         let fields = names
             .iter()
             .zip(&columns)
@@ -214,14 +249,9 @@ impl Guesser {
         {
             return Ok(TIME);
         }
-        // Such as a postcode, or an identifier too long for a BIGINT.
-        let is_label = |text: &[u8]| {
-            matches!(text, [b'0', b'0'..=b'9', ..])
-                || (text.len() > 19 && text.iter().all(u8::is_ascii_digit))
-        };
         let is_whole = |text: &[u8]| {
-            plain_number(text, self.spelling.habits.decimal_mark)
-                .is_some_and(|it| parse_integer(&it).is_some())
+            let plain = || plain_number(text, self.spelling.habits.decimal_mark);
+            parse_integer(text).or_else(|| parse_integer(&plain()?)).is_some()
         };
         Ok(match () {
             () if !may_be_bare || !all(&|text| !is_label(text)) => DataType::Utf8,

@@ -7,19 +7,48 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::columns::{Cell, OTHER_ENCODING};
+use super::header::look_alike;
 use super::plain_json::PlainObjects;
 
 /// A string that is borrowed unless it has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// The names of the columns that are read, and of any others that the table has.
+#[derive(Clone, Copy)]
+pub(super) struct Names<'a> {
+    pub wanted: &'a [&'a str],
+    pub declared: &'a [&'a str],
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Match {
+    pub column: usize,
+    /// The key is the name in another case, or with other punctuation.
+    pub is_loose: bool,
+}
+
+impl<'a> Names<'a> {
+    pub fn all(wanted: &'a [&'a str]) -> Self {
+        Self { wanted, declared: &[] }
+    }
+
+    pub fn find(&self, key: &str) -> Option<Match> {
+        if let Some(column) = self.wanted.iter().position(|name| *name == key) {
+            return Some(Match { column, is_loose: false });
+        }
+        let column = self.wanted.iter().position(|name| look_alike(name, key))?;
+        (!self.declared.contains(&key)).then_some(Match { column, is_loose: true })
+    }
+}
+
 struct Members<'a, 'de> {
-    names: &'a [&'a str],
+    names: Names<'a>,
     values: &'a mut [Option<&'de RawValue>],
 }
 
@@ -31,11 +60,21 @@ impl<'de> Visitor<'de> for Members<'_, 'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+        let mut loose = Vec::new();
         while let Some(Text(key)) = object.next_key()? {
-            match self.names.iter().position(|name| *name == key) {
-                Some(index) => self.values[index] = Some(object.next_value()?),
+            match self.names.find(&key) {
+                Some(Match { column, is_loose: false }) => self.values[column] = Some(object.next_value()?),
+                Some(Match { column, .. }) => loose.push((column, key, object.next_value::<&RawValue>()?)),
                 None => _ = object.next_value::<IgnoredAny>()?,
             }
+        }
+        loose.retain(|&(column, ..)| self.values[column].is_none());
+        for (column, key, value) in &loose {
+            if let Some((_, other, _)) = loose.iter().find(|other| other.0 == *column && other.1 != *key) {
+                let name = self.names.wanted[*column];
+                return Err(A::Error::custom(format!("both `{key}` and `{other}` could be `{name}`")));
+            }
+            self.values[*column] = Some(*value);
         }
         Ok(())
     }
@@ -66,10 +105,10 @@ pub(super) fn cell(value: &RawValue) -> Result<Cell<'_>, String> {
 /// Sets the entry of `values` for each of `names`, to nothing where the object lacks it.
 pub(super) fn read_carefully<'de>(
     text: &'de str,
-    names: &[&str],
+    names: Names,
     values: &mut [Option<Cell<'de>>],
 ) -> Result<(), String> {
-    let (mut parser, mut found) = (serde_json::Deserializer::from_str(text), vec![None; names.len()]);
+    let (mut parser, mut found) = (serde_json::Deserializer::from_str(text), vec![None; values.len()]);
     parser
         .deserialize_map(Members { names, values: &mut found })
         .and_then(|()| parser.end())
@@ -82,7 +121,7 @@ pub(super) fn read_carefully<'de>(
 
 /// A column of cells for each of `names`.
 pub(super) struct Objects<'a, 'de> {
-    names: &'a [&'a str],
+    names: Names<'a>,
     all_required: bool,
     plain: PlainObjects<'de>,
     values: Vec<Option<Cell<'de>>>,
@@ -90,12 +129,12 @@ pub(super) struct Objects<'a, 'de> {
 }
 
 impl<'a, 'de> Objects<'a, 'de> {
-    pub fn new(names: &'a [&'a str], all_required: bool) -> Self {
+    pub fn new(names: Names<'a>, all_required: bool) -> Self {
         Self {
             names,
             all_required,
-            values: vec![None; names.len()],
-            columns: vec![Vec::new(); names.len()],
+            values: vec![None; names.wanted.len()],
+            columns: vec![Vec::new(); names.wanted.len()],
             plain: PlainObjects::default(),
         }
     }
@@ -111,7 +150,7 @@ impl<'a, 'de> Objects<'a, 'de> {
             self.all_required.then(|| self.values.iter().position(Option::is_none)).flatten()
         {
             self.values.fill(None);
-            return Err(format!("the field `{}` is missing", self.names[missing]));
+            return Err(format!("the field `{}` is missing", self.names.wanted[missing]));
         }
         for (column, value) in self.columns.iter_mut().zip(&mut self.values) {
             column.push(value.take().flatten());
@@ -133,10 +172,19 @@ pub(super) fn at_path<'a>(object: &'a [u8], path: &str) -> Cell<'a> {
     path.split('.').try_fold(Cow::Borrowed(object), |object, name| {
         let Cow::Borrowed(text) = object else { return None };
         let names = [name];
-        let mut objects = Objects::new(&names, false);
+        let mut objects = Objects::new(Names::all(&names), false);
         objects.push(text).ok()?;
         objects.columns.pop()?.pop()?
     })
+}
+
+/// The text of a field, whose name may be such a path.
+pub fn text_at_path(object: &[u8], path: &str) -> Option<String> {
+    let names = [path];
+    let mut objects = Objects::new(Names::all(&names), false);
+    objects.push(object).ok()?;
+    let value = objects.columns.pop()?.pop()?.or_else(|| at_path(object, path))?;
+    Some(String::from_utf8_lossy(&value).into())
 }
 
 /// The members of an object, in their order.

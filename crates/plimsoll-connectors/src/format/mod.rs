@@ -5,15 +5,18 @@ mod csv;
 mod decoder;
 mod digits;
 mod encoder;
+mod formulas;
 mod framing;
 mod header;
 mod infer;
 mod json;
 mod lines;
+mod log_shape;
 mod opening;
 mod outline;
 mod places;
 mod plain_json;
+mod settle;
 mod sniff;
 mod survey;
 
@@ -27,8 +30,10 @@ pub use framing::Span;
 pub(crate) use framing::{MAX_RECORD_BYTES, ends_among, spans_of, without_line_ending};
 pub use header::places_of_name;
 pub use infer::{Inferred, infer};
+pub use json::text_at_path;
 pub use opening::{Dialect, Opening, Rest};
 pub(crate) use places::places_of;
+pub use settle::{Input, settle};
 pub use sniff::{Clues, Sniffed, sniff};
 
 use self::lines::Lines;
@@ -68,7 +73,7 @@ pub struct Csv {
     pub delimiter: u8,
     /// A file may turn out to have another of the usual delimiters.
     pub finds_delimiter: bool,
-    /// Text that a spreadsheet would run is written after an apostrophe.
+    /// Text that a spreadsheet would run is written after an apostrophe, and read without it.
     pub escapes_formulas: bool,
     pub quote: Option<u8>,
     pub null_literal: Option<String>,
@@ -124,7 +129,7 @@ impl Format {
         Ok(Self::Csv(Csv {
             delimiter,
             finds_delimiter: options.text("csv.field-delimiter").is_none(),
-            escapes_formulas: options.flag("csv.escape-formulas")?.unwrap_or(false),
+            escapes_formulas: options.flag("csv.escape-formulas")?.unwrap_or(true),
             quote: (options.flag("csv.disable-quote-character")? != Some(true)).then_some(quote),
             null_literal: options.text("csv.null-literal").map(Into::into),
             header: options.flag("csv.header")?,
@@ -141,8 +146,8 @@ pub(crate) fn spelling_of(options: &Options) -> Result<Spelling, OptionError> {
     Ok(Spelling {
         time_format: options.parsed("time-format", str::parse)?.unwrap_or_default(),
         zone: options.parsed("time-zone", str::parse)?.unwrap_or_default(),
-        epoch_unit: None,
         habits: Habits { decimal_mark, ..Habits::default() },
+        ..Spelling::default()
     })
 }
 

@@ -87,12 +87,13 @@ impl Reader {
         };
         let Some(mut opening) = opening else { return Ok(None) };
         opening.dialect.habits = self.spelling.habits;
-        match self.decoder_for(&opening.dialect)?.survey(start, opening.len, rest) {
+        self.decoder_for(&opening.dialect)?;
+        match self.survey(&opening.dialect, start, opening.len, rest) {
             Err(_) if rest == Rest::AtHand => Ok(None),
             survey => {
-                let (habits, note) = survey?;
+                let (habits, notes) = survey?;
                 opening.dialect.habits = habits;
-                opening.notes.extend(note);
+                opening.notes.extend(notes);
                 Ok(Some(opening))
             }
         }
@@ -113,18 +114,15 @@ impl Reader {
         Ok(Some(Opening { len, notes, ..Opening::default() }))
     }
 
-    /// A warning for each column that `object` has only in another spelling, and that would be NULL unnoticed.
+    /// A note for each column that `object` has only in another spelling.
     fn respelled_fields(&self, object: &[u8]) -> Vec<String> {
         let members = serde_json::from_slice(object).ok().and_then(json::members).unwrap_or_default();
         let names: Vec<String> = members.into_iter().map(|(name, _)| name).collect();
         let note = |&column: &usize| {
             let name = self.columns[column].name();
             let field = &names[place_of(name, &names)?];
-            self.columns.find(field).is_none().then(|| {
-                printable(&format!(
-                    "its field `{field}` is not read as `{name}`, since JSON names must match exactly"
-                ))
-            })
+            let note = || printable(&format!("its field `{field}` is read as `{name}`"));
+            (self.shape == Shape::Typed && self.columns.find(field).is_none()).then(note)
         };
         self.wanted.iter().filter_map(note).collect()
     }

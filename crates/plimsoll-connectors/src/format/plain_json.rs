@@ -8,32 +8,34 @@ use serde_json::value::RawValue;
 use wide::u8x16;
 
 use super::columns::Cell;
-use super::json::cell;
+use super::json::{Match, Names, cell};
 
 #[derive(Default)]
 pub(super) struct PlainObjects<'de> {
     /// What led up to each value of the last record, such as `,"speed":`, and the column that wants it.
-    labels: Vec<(&'de [u8], Option<usize>)>,
+    labels: Vec<(&'de [u8], Option<Match>)>,
 }
 
 impl<'de> PlainObjects<'de> {
     /// Sets the entry of `values` for each of `names` that the object has.
-    pub fn read(&mut self, text: &'de str, names: &[&str], values: &mut [Option<Cell<'de>>]) -> Option<()> {
+    pub fn read(&mut self, text: &'de str, names: Names, values: &mut [Option<Cell<'de>>]) -> Option<()> {
         let (bytes, mut at) = (text.as_bytes(), 0);
         for member in 0.. {
             let rest = &bytes[at..];
-            let (label, column) = match self.labels.get(member) {
+            let (label, found) = match self.labels.get(member) {
                 _ if member > 0 && rest == b"}" => break,
                 Some(&known) if starts_with(rest, known.0) => known,
                 _ if member > 0 && rest.trim_ascii() == b"}" && !rest.contains(&FORM_FEED) => break,
                 _ => {
                     let (len, key) = label(rest, if member == 0 { b'{' } else { b',' })?;
                     self.labels.truncate(member);
-                    *self
-                        .labels
-                        .push_mut((&rest[..len], names.iter().position(|name| name.as_bytes() == key)))
+                    *self.labels.push_mut((&rest[..len], names.find(str::from_utf8(key).ok()?)))
                 }
             };
+            if found.is_some_and(|found| found.is_loose && values[found.column].is_some()) {
+                return None;
+            }
+            let column = found.map(|found| found.column);
             at += label.len();
             let rest = &bytes[at..];
             let plain = match rest.first()? {
@@ -140,6 +142,7 @@ mod tests {
             r#"{"a":12,"other":"a text of over sixteen bytes","b":-0.25,"long key of seventeen":null}"#,
             r#"{ "b": "x\"y", "a": [1, {"c": 2}], "b": true, "c": 1e5, "d": 12345678901234567890 } "#,
             r#"{"a":"é","c":false,"b":{"a":0}}"#,
+            r#"{"A":1,"B":2,"a":3,"other":4}"#,
         ];
         let (mut rng, signs) = (SmallRng::seed_from_u64(3), b"{}[]\",:\\ \t\x0c0-.ea\x01");
         let texts = (0..30_000).filter_map(|_| {
@@ -153,8 +156,8 @@ mod tests {
         let (texts, mut plain, mut taken) = (texts.collect::<Vec<_>>(), PlainObjects::default(), 0);
         for text in &texts {
             let (mut quick, mut careful) = ([None, None], [None, None]);
-            if plain.read(text, &["a", "b"], &mut quick).is_some() {
-                assert_eq!(read_carefully(text, &["a", "b"], &mut careful), Ok(()), "{text}");
+            if plain.read(text, Names::all(&["a", "b"]), &mut quick).is_some() {
+                assert_eq!(read_carefully(text, Names::all(&["a", "b"]), &mut careful), Ok(()), "{text}");
                 assert_eq!(quick, careful, "{text}");
                 taken += 1;
             }

@@ -3,24 +3,28 @@
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
 use super::decoder::{Reader, Shape};
-use super::header::place_of;
+use super::header::{lacks_column, loosely, place_of};
 use super::lines::Lines;
 use super::opening::{BYTE_ORDER_MARK, Rest, refuse_document};
 use super::outline::{Outline, Row, is_json, is_time};
 use super::{Csv, Format, json};
-use crate::options::did_you_mean;
-use crate::text::{Spelling, TIME_FORMAT, TimeFormat, printable};
+use crate::text::{Spelling, printable};
 
+#[derive(Clone)]
 pub struct Sniffed {
     /// It gives each record verbatim, with its times.
     pub reader: Reader,
     /// The header line as it came, if there is one.
     pub header: Vec<u8>,
+    /// The names that are paths into JSON objects.
+    pub paths: Vec<String>,
+    /// The first time and a late one, as written and as read.
+    pub(super) ends: Option<[(String, i64); 2]>,
 }
 
 /// What the user said of an input.
 pub struct Clues<'a> {
-    /// The name of a column, or in CSV its number. With none, it is the only column that holds times, or
+    /// The name of a column, or in CSV its number; or two, for a date and a time of day. With none, it is the only column that holds times, or
     /// the input is lines of a log.
     pub time: Option<&'a str>,
     /// Further columns that are wanted, such as that of the arrival.
@@ -41,60 +45,103 @@ pub fn sniff(start: &[u8], rest: Rest, clues: &Clues) -> Result<Option<Sniffed>,
         if !sniffed.header.is_empty() {
             sniffed.header.splice(..0, mark.iter().copied());
         }
-        // What this input shows holds for the others too. If it is in doubt, reading it will say so.
-        let times = Reader { wanted: sniffed.reader.wanted[..1].into(), ..sniffed.reader.clone() };
-        if let Ok(Some(opening)) = times.open(start, rest) {
-            sniffed.reader.spelling.habits = opening.dialect.habits;
-        }
+        sniffed.survey(start, rest);
         sniffed
     }))
 }
 
-impl Clues<'_> {
-    fn reader(&self, format: Format, names: &[impl AsRef<str>], wanted: Vec<usize>) -> Reader {
-        let time = DataType::Timestamp(TimeUnit::Millisecond, None);
-        let columns = names.iter().map(|name| Field::new(name.as_ref(), time.clone(), true)).collect();
-        Reader { format, columns, wanted, shape: Shape::Verbatim, spelling: self.spelling.clone() }
+impl Sniffed {
+    fn new(reader: Reader) -> Self {
+        Self { reader, header: Vec::new(), paths: Vec::new(), ends: None }
     }
 
-    /// The one field that holds a time, or why there is not just one.
-    fn only_time(&self, fields: impl Iterator<Item = (String, String)>) -> Result<String, String> {
-        let (names, values): (Vec<String>, Vec<String>) = fields.unzip();
-        let times = names
-            .iter()
-            .zip(&values)
-            .filter(|(name, value)| is_time(value, &self.spelling) && !self.others.contains(&name.as_str()));
-        match &times.map(|(name, _)| name.as_str()).collect::<Vec<_>>()[..] {
-            [only] => Ok(only.to_string()),
-            [] => Err(format!(
-                "say with --time which of its fields ({}) holds the time",
-                printable(&names.join(", "))
-            )),
-            several => Err(format!(
-                "say with --time which of its times ({}) to go by",
-                printable(&several.join(", "))
-            )),
+    /// Learns the input's habits. If they are in doubt, reading it will say so.
+    pub fn survey(&mut self, start: &[u8], rest: Rest) {
+        self.ends = None;
+        let times = Reader { wanted: self.reader.wanted[..1].into(), ..self.reader.clone() };
+        if let Ok(Some(opening)) = times.open(start, rest)
+            && let Ok(decoder) = times.decoder_for(&opening.dialect)
+        {
+            self.reader.spelling.habits = opening.dialect.habits;
+            self.ends = decoder.ends_of_times(&start[opening.len..], rest == Rest::Nothing);
+        }
+    }
+}
+
+/// Whether a field beside a date may hold the time of day.
+fn may_be_clock(name: &str, value: &str) -> bool {
+    let is_named_so =
+        ["time", "hour", "zeit", "heure", "hora"].iter().any(|word| loosely(name).contains(word));
+    value.starts_with(|c: char| c.is_ascii_digit())
+        && (is_named_so || value.get(1..3).is_some_and(|it| it.contains(':')))
+}
+
+impl Clues<'_> {
+    /// `times` are the places of the time, or of a date and its clock.
+    fn reader(&self, format: Format, names: &[impl AsRef<str>], places: &[usize], times: usize) -> Reader {
+        let time = DataType::Timestamp(TimeUnit::Millisecond, None);
+        let columns = names.iter().map(|name| Field::new(name.as_ref(), time.clone(), true)).collect();
+        let (wanted, clock) = ([&places[..1], &places[times..]].concat(), places[..times].get(1).copied());
+        Reader { format, columns, wanted, clock, shape: Shape::Verbatim, spelling: self.spelling.clone() }
+    }
+
+    /// The column that `--time` names, or its two columns, unless the comma is part of a name.
+    fn named_time(&self, is_a_name: impl Fn(&str) -> bool) -> Option<Vec<String>> {
+        let time = self.time?;
+        let two = time.split_once(',').filter(|_| !is_a_name(time));
+        Some(two.map_or(vec![time.into()], |(date, clock)| vec![date.trim().into(), clock.trim().into()]))
+    }
+
+    /// The one field that holds a time, or the two that make one. It is an error if there is a choice.
+    fn only_time(&self, fields: &[(String, String)]) -> Result<Option<Vec<String>>, String> {
+        let fields = || fields.iter().filter(|(name, _)| !self.others.contains(&name.as_str()));
+        let times: Vec<_> = fields().filter(|(_, value)| is_time(value, &self.spelling)).collect();
+        let (name, value) = match times[..] {
+            [] => return Ok(None),
+            [only] => only,
+            _ => return Err(format!("say with --time which of its times ({}) to go by", names_of(times))),
+        };
+        let is_date = self.spelling.is_written_time(value.as_bytes())
+            && !self.spelling.has_time_of_day(value.as_bytes());
+        let clocks = fields().filter(|(other, value)| is_date && other != name && may_be_clock(other, value));
+        match clocks.collect::<Vec<_>>()[..] {
+            [] => Ok(Some(vec![name.clone()])),
+            [(clock, time)] if self.spelling.has_time_of_day(format!("{value} {time}").as_bytes()) => {
+                Ok(Some(vec![name.clone(), clock.clone()]))
+            }
+            [(clock, _), ..] => Err(printable(&format!(
+                "`{name}` has no time of day. Say `--time {name},{clock}` for two columns, or `--time {name}` for the day alone"
+            ))),
         }
     }
 
     fn json(&self, text: &[u8]) -> Result<Sniffed, String> {
-        let time = match (self.time, text.split(|&byte| byte == b'\n').find_map(json::leaves)) {
-            (Some(time), _) => time.into(),
-            (None, Some(leaves)) => self.only_time(leaves.into_iter())?,
-            (None, None) if text.trim_ascii().is_empty() => String::new(),
-            (None, None) => return Err("say with --time which of its fields holds the time".into()),
+        let first = text.split(|&byte| byte == b'\n').find_map(|line| Some((line, json::leaves(line)?)));
+        let (line, leaves) = first.unwrap_or_default();
+        let known: Vec<String> = leaves.iter().map(|(name, _)| name.clone()).collect();
+        let time = match self.named_time(|name| known.iter().any(|known| known == name)) {
+            Some(time) => time,
+            None if text.trim_ascii().is_empty() => vec![String::new()],
+            None => self.only_time(&leaves)?.ok_or_else(|| which_field(&leaves))?,
         };
-        let names: Vec<&str> = [time.as_str()].into_iter().chain(self.others.iter().copied()).collect();
+        let names = time.iter().map(String::as_str).chain(self.others.iter().copied());
+        let names: Vec<&str> =
+            names.map(|name| place_of(name, &known).map_or(name, |place| &known[place])).collect();
+        let members = serde_json::from_slice(line).ok().and_then(json::members).unwrap_or_default();
+        let is_path = |name: &&&str| name.contains('.') && members.iter().all(|(member, _)| member != *name);
         Ok(Sniffed {
-            reader: self.reader(Format::JSON, &names, (0..names.len()).collect()),
-            header: Vec::new(),
+            paths: names.iter().filter(is_path).map(|&name| name.into()).collect(),
+            ..Sniffed::new(self.reader(Format::JSON, &names, &Vec::from_iter(0..names.len()), time.len()))
         })
     }
 
     fn csv_or_log(&self, text: &[u8], rest: Rest) -> Result<Option<Sniffed>, String> {
         let outline = Outline::of(text, rest);
-        let Some(time) = self.time else { return self.unnamed(text, &outline) };
-        let times: Vec<&str> = [time].into_iter().chain(self.others.iter().copied()).collect();
+        let is_a_name = |name: &str| {
+            outline.rows().any(|row| row.fields.len() > 1 && row.fields.iter().any(|field| field == name))
+        };
+        let Some(time) = self.named_time(is_a_name) else { return self.unnamed(text, &outline) };
+        let times: Vec<&str> = time.iter().map(String::as_str).chain(self.others.iter().copied()).collect();
         let is_named = |row: &&Row| times.iter().all(|time| place_of(time, &row.fields).is_some());
         let named =
             outline.rows().filter(is_named).min_by_key(|row| (row.start, usize::MAX - row.fields.len()));
@@ -108,8 +155,8 @@ impl Clues<'_> {
             None if outline.may_grow && !times.iter().all(is_number) => return Ok(None),
             None => outline.first().ok_or("it is neither CSV nor JSON lines")?,
         };
-        self.csv(text, row, &times).map(Some).map_err(|why| match self.log(text) {
-            Some(_) if row.fields.iter().all(|field| !is_time(field, &self.spelling)) => {
+        self.csv(text, row, &time).map(Some).map_err(|why| match Lines::of(text, &self.spelling) {
+            Ok(_) if row.fields.iter().all(|field| !is_time(field, &self.spelling)) => {
                 format!("{why}. If these are lines of a log, leave out --time")
             }
             _ => why,
@@ -118,45 +165,51 @@ impl Clues<'_> {
 
     fn unnamed(&self, text: &[u8], outline: &Outline) -> Result<Option<Sniffed>, String> {
         let first_line = text.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
-        match (self.log(first_line), outline.table_top(&self.spelling), self.log(text)) {
-            (None, Some((top, next)), _) if top.is_names(&self.spelling) => {
-                let time = self.only_time(top.fields.iter().cloned().zip(next.fields.iter().cloned()))?;
-                let times: Vec<&str> =
-                    [time.as_str()].into_iter().chain(self.others.iter().copied()).collect();
-                self.csv(text, top, &times).map(Some)
-            }
-            (.., Some(_)) if !self.others.is_empty() => Err(format!(
+        let table = outline.table_top(&self.spelling).filter(|(top, _)| top.is_names(&self.spelling));
+        let table = table.filter(|_| Lines::of(first_line, &self.spelling).is_err());
+        let fields = table.map(|(top, next)| {
+            top.fields.iter().cloned().zip(next.fields.iter().cloned()).collect::<Vec<_>>()
+        });
+        if let Some(((top, _), fields)) = table.zip(fields.as_ref())
+            && let Some(time) = self.only_time(fields)?
+        {
+            return self.csv(text, top, &time).map(Some);
+        }
+        match (Lines::of(text, &self.spelling), fields) {
+            (Ok(_), _) if !self.others.is_empty() => Err(format!(
                 "it is read as lines of a log, which have no column `{}`; if it has columns, name that of the time with --time",
                 self.others[0]
             )),
-            (.., Some(lines)) => Ok(Some(Sniffed {
-                reader: self.reader(Format::Lines(lines), &["time"], vec![0]),
-                header: Vec::new(),
-            })),
-            (.., None) if outline.may_grow => Ok(None),
-            (.., None) => Err(format!(
-                "its first lines hold no time. Name a column with --time, or give the time's pattern with {TIME_FORMAT}"
-            )),
+            // A table's first row may lack its time, and a table's header has none.
+            (Ok(lines), Some(fields))
+                if table.is_some_and(|(top, _)| lines.time_in(&text[top.start..]).is_none()) =>
+            {
+                Err(which_field(&fields))
+            }
+            (Ok(lines), _) => Ok(Some(Sniffed::new(self.reader(Format::Lines(lines), &["time"], &[0], 1)))),
+            (Err(_), None) if outline.may_grow => Ok(None),
+            (Err(why), None) => Err(why),
+            (Err(why), Some(fields)) => {
+                Err(format!("as a log, {why}. If it is a table, {}", which_field(&fields)))
+            }
         }
     }
 
-    fn log(&self, text: &[u8]) -> Option<Lines> {
-        let pattern =
-            if let TimeFormat::Pattern(pattern) = &self.spelling.time_format { Some(pattern) } else { None };
-        text.split(|&byte| byte == b'\n').find_map(|line| Lines::like(line, pattern))
-    }
-
     /// `top` is the header, or the first row of a file that has none.
-    fn csv(&self, text: &[u8], top: &Row, times: &[&str]) -> Result<Sniffed, String> {
+    fn csv(&self, text: &[u8], top: &Row, time: &[String]) -> Result<Sniffed, String> {
         let names = &top.fields;
-        let place = |time: &&str| {
+        let place = |time: &str| {
             let number = || time.parse::<usize>().ok().filter(|number| (1..=names.len()).contains(number));
             place_of(time, names).or_else(|| Some(number()? - 1)).ok_or_else(|| {
-                let hint = did_you_mean(time, names.iter().map(String::as_str));
-                format!("its first line ({}) has no column `{time}`{hint}", printable(&names.join(", ")))
+                format!("its first line ({}) {}", printable(&names.join(", ")), lacks_column(time, names))
             })
         };
-        let wanted = times.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+        let wanted = time
+            .iter()
+            .map(String::as_str)
+            .chain(self.others.iter().copied())
+            .map(place)
+            .collect::<Result<Vec<_>, _>>()?;
         let first_time = names[wanted[0]].as_bytes();
         let has_header =
             self.spelling.time(first_time).is_none() && !self.spelling.is_written_time(first_time);
@@ -165,6 +218,15 @@ impl Clues<'_> {
         header.extend((has_header && !header.ends_with(b"\n")).then_some(b'\n'));
         let format =
             Format::Csv(Csv { header: Some(has_header), delimiter: top.delimiter, ..Csv::default() });
-        Ok(Sniffed { reader: self.reader(format, if has_header { names } else { &numbers }, wanted), header })
+        let reader = self.reader(format, if has_header { names } else { &numbers }, &wanted, time.len());
+        Ok(Sniffed { header, ..Sniffed::new(reader) })
     }
+}
+
+fn names_of<'a>(fields: impl IntoIterator<Item = &'a (String, String)>) -> String {
+    printable(&fields.into_iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", "))
+}
+
+fn which_field(fields: &[(String, String)]) -> String {
+    format!("say with --time which of its fields ({}) holds the time", names_of(fields))
 }

@@ -44,6 +44,7 @@ impl Mark {
 
     /// The only mark under which `text` is a number, if there is just one.
     pub fn shown_by(text: &[u8]) -> Option<Self> {
+        memchr::memchr2(b'.', b',', text)?;
         match (Self::Point.read(text), Self::Comma.read(text)) {
             (Some(_), None) => Some(Self::Point),
             (None, Some(_)) => Some(Self::Comma),

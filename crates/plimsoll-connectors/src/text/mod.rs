@@ -7,6 +7,8 @@ mod render;
 mod spelling;
 mod times;
 mod written;
+mod year;
+mod zone_names;
 
 use unicode_normalization::UnicodeNormalization;
 
@@ -20,6 +22,7 @@ pub(crate) use spelling::TIME_FORMAT;
 pub use spelling::{Habits, Spelling, TimeFormat};
 pub(crate) use times::{EPOCH_MS, TimeReader};
 pub use times::{Moment, parse_date, parse_iso_time, parse_time};
+pub use year::Year;
 
 /// The length of the date and time of day that `text` starts with, if it does.
 pub(crate) fn time_at_start(
@@ -37,6 +40,15 @@ pub(crate) fn time_at_start(
         return Some(whole + fraction + usize::from(fraction > 0));
     }
     written::Written::at_start(text).filter(|(written, _)| written.clock.is_some()).map(|(_, len)| len)
+}
+
+pub(crate) fn has_zone(time: &[u8]) -> bool {
+    written::Written::at_start(time).is_some_and(|(written, _)| written.zone.is_some())
+}
+
+/// The length of the zone that `text`, which follows a time, may start with.
+pub(crate) fn zone_len(text: &[u8]) -> Option<usize> {
+    written::zone_at_start(text).map(|(_, len)| len)
 }
 
 /// A name in lower case, whichever way its accents are composed and whichever kind of space it has.

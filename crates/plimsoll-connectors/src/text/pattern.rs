@@ -5,6 +5,7 @@ use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime};
 use plimsoll_engine::Zone;
 
 use super::written::{Date, Written};
+use super::zone_names::WrittenZone;
 
 /// No time is longer than this.
 const MAX_TIME_BYTES: usize = 100;
@@ -98,7 +99,11 @@ impl DatePattern {
         if let Some(seconds) = parsed.timestamp() {
             let time = DateTime::from_timestamp(seconds, parsed.nanosecond().unwrap_or(0))?.naive_utc();
             return Some((
-                Written { date: Date::Whole(time.date()), clock: Some(time.time()), offset_seconds: Some(0) },
+                Written {
+                    date: Date::Whole(time.date()),
+                    clock: Some(time.time()),
+                    zone: Some(WrittenZone::Offset { seconds: 0 }),
+                },
                 len,
             ));
         }
@@ -109,11 +114,13 @@ impl DatePattern {
         };
         _ = parsed.set_minute(0);
         let clock = if parsed.hour_mod_12().is_some() { Some(parsed.to_naive_time().ok()?) } else { None };
-        Some((Written { date, clock, offset_seconds: parsed.offset().map(i64::from) }, len))
+        let zone = parsed.offset().map(|seconds| WrittenZone::Offset { seconds: seconds.into() });
+        Some((Written { date, clock, zone }, len))
     }
 
     pub(super) fn written(&self, text: &[u8]) -> Option<Written> {
-        self.at_start(text).filter(|&(_, len)| len == text.len()).map(|(written, _)| written)
+        let (written, len) = self.at_start(text)?;
+        written.followed_by(&text[len..])
     }
 
     /// `time` is in UTC.

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::datatypes::TimeUnit;
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 use plimsoll_engine::Zone;
 use serde::{Deserialize, Serialize};
 
@@ -12,10 +12,10 @@ use super::numbers::parse_digits;
 use super::pattern::DatePattern;
 use super::times::{Moment, parse_epoch};
 use super::written::{Date, Written};
-use super::{Mark, quoted};
+use super::zone_names::WrittenZone;
+use super::{Mark, Year, quoted};
 
 const DAY_MS: i64 = 86_400_000;
-const HALF_A_YEAR_MS: i64 = 183 * DAY_MS;
 /// 1 January 1970, as spreadsheets count days.
 const SPREADSHEET_EPOCH: f64 = 25_569.0;
 pub(crate) const TIME_FORMAT: &str = "--time-format, or a table's 'time-format'";
@@ -59,9 +59,7 @@ impl FromStr for TimeFormat {
 pub struct Habits {
     pub day_first: Option<bool>,
     pub decimal_mark: Option<Mark>,
-    /// How long ago the first time without a year was. It stays the same as the clock moves on, so that a
-    /// log can be followed for years.
-    pub age_ms: Option<i64>,
+    pub year: Year,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -71,6 +69,8 @@ pub struct Spelling {
     pub zone: Zone,
     pub epoch_unit: Option<TimeUnit>,
     pub habits: Habits,
+    /// When the input was last written, if it is a file that no longer grows.
+    pub written_ms: Option<i64>,
 }
 
 impl Spelling {
@@ -101,16 +101,17 @@ impl Spelling {
 
     #[inline(never)]
     pub fn time(&self, text: &[u8]) -> Option<Moment> {
-        let Some(Written { date, clock, offset_seconds }) = self.written(text) else {
+        let Some(Written { date, clock, zone }) = self.written(text) else {
             let is_number_taken =
                 matches!(&self.time_format, TimeFormat::Pattern(pattern) if pattern.is_digits());
             return self.epoch(text).filter(|_| !is_number_taken);
         };
         let wall = self.day(date)?.and_time(clock.unwrap_or(NaiveTime::MIN)).and_utc();
-        let ms = match offset_seconds {
-            Some(seconds) => wall.timestamp_millis() - seconds * 1000,
+        let ms = match zone {
+            Some(WrittenZone::Offset { seconds }) => wall.timestamp_millis() - seconds * 1000,
+            Some(WrittenZone::Unclear) if self.zone == Zone::Utc => return None,
             None if self.zone == Zone::Utc => wall.timestamp_millis(),
-            None => self.zone.instant_ms(wall.timestamp_millis()),
+            _ => self.zone.instant_ms(wall.timestamp_millis()),
         };
         Some(Moment { ms, nanos: wall.timestamp_subsec_nanos() % 1_000_000 })
     }
@@ -140,17 +141,17 @@ impl Spelling {
             (Date::Whole(date), _) => Some(date),
             (Date::Either(date, _), Some(true)) | (Date::Either(_, date), Some(false)) => date,
             (Date::Either(day_first, month_first), None) => day_first.xor(month_first),
-            (Date::Yearless { month, day }, _) => {
-                let near_ms = Utc::now().timestamp_millis().saturating_sub(self.habits.age_ms.unwrap_or(0));
-                latest_by(near_ms.saturating_add(HALF_A_YEAR_MS), month, day)
-                    .filter(|&date| near_ms - midnight_ms(date) <= HALF_A_YEAR_MS)
-            }
+            (Date::Yearless { month, day }, _) => self.habits.year.date(month, day),
         }
     }
 
     /// What to add to a message that says that `text` is no time.
     pub(crate) fn hint_for_time(&self, text: &[u8]) -> String {
         match (self.written(text).map(|written| written.date), self.day_first()) {
+            _ if self.written(text).is_some_and(|it| it.zone == Some(WrittenZone::Unclear)) && self.zone == Zone::Utc => {
+                "; its zone's name has several meanings, so give the zone with --time-zone, or a table's 'time-zone'".into()
+            }
+            (Some(Date::Yearless { .. }), _) => "; it has no year, and does not fit that of the input's first rows".into(),
             (Some(Date::Either(..)), None) => format!("; {}", either_order()),
             (Some(Date::Either(..)), Some(day_first)) => {
                 format!("; this input's dates have the {} first", if day_first { "day" } else { "month" })
@@ -169,7 +170,7 @@ impl Spelling {
     pub(crate) fn is_in_doubt(&self, text: &[u8]) -> bool {
         match self.written(text).map(|written| written.date) {
             Some(Date::Either(..)) => self.day_first().is_none(),
-            Some(Date::Yearless { .. }) => self.habits.age_ms.is_none(),
+            Some(Date::Yearless { .. }) => !self.habits.year.is_some(),
             Some(Date::Whole(_)) => {
                 self.day_first().is_none() && text.len() > 4 && !text[..4].iter().all(u8::is_ascii_digit)
             }
@@ -183,19 +184,22 @@ impl Spelling {
         times: impl Iterator<Item = &'t [u8]>,
     ) -> Result<(), (&'t [u8], String)> {
         let (mut day_first, mut month_first, mut either) = (None, None, None);
+        let (mut yearless, mut last_yearless) = (Vec::new(), None);
         for text in times {
             match self.written(text).map(|written| written.date) {
                 Some(Date::Either(_, None)) => day_first = day_first.or(Some(text)),
                 Some(Date::Either(None, _)) => month_first = month_first.or(Some(text)),
                 Some(Date::Either(..)) => either = either.or(Some(text)),
-                Some(Date::Yearless { month, day }) if self.habits.age_ms.is_none() => {
-                    // Some zone may be in tomorrow already.
-                    let now_ms = Utc::now().timestamp_millis();
-                    self.habits.age_ms =
-                        latest_by(now_ms + DAY_MS, month, day).map(|date| now_ms - midnight_ms(date));
+                Some(Date::Yearless { month, day }) if yearless.last() != Some(&(month, day)) => {
+                    yearless.push((month, day));
+                    last_yearless = Some(text);
                 }
                 _ => {}
             }
+        }
+        if let Some(text) = last_yearless.filter(|_| !self.habits.year.is_some()) {
+            let why = "has no year, and the dates up to it are too far apart to lie in one; split the file";
+            self.habits.year = Year::of(&yearless, self.written_ms).ok_or((text, why.into()))?;
         }
         match (day_first, month_first, either) {
             _ if self.day_first().is_some() => {}
@@ -211,7 +215,7 @@ impl Spelling {
         Ok(())
     }
 
-    /// A warning, if most of a column's `times` are numbers that look like something else than time since 1970.
+    /// Why not to read on, if most of a column's `times` are numbers that look like something else than time since 1970.
     pub(crate) fn doubt_about_numbers(&self, times: &[&[u8]]) -> Option<String> {
         if self.time_format != TimeFormat::Any || self.epoch_unit.is_some() {
             return None;
@@ -234,7 +238,7 @@ impl Spelling {
             None => first_of_most(&is_compact).map(|first| (first, &"yyyyMMddHHmmss"[..first.len()]))?,
         };
         Some(format!(
-            "{} is read as time since 1970. If it is a date, say `{format}` with {TIME_FORMAT}; if not, say `epoch`",
+            "{} is in doubt. If it is a date, say `{format}` with {TIME_FORMAT}; if it is a time since 1970, say `epoch`",
             quoted(first)
         ))
     }
@@ -246,18 +250,6 @@ fn say_which() -> String {
 
 fn either_order() -> String {
     format!("the day or the month may come first, so {}", say_which())
-}
-
-fn midnight_ms(date: NaiveDate) -> i64 {
-    i64::from(date.to_epoch_days()) * DAY_MS
-}
-
-/// The last time that this day began, up to `limit_ms`.
-fn latest_by(limit_ms: i64, month: u32, day: u32) -> Option<NaiveDate> {
-    let limit = DateTime::from_timestamp_millis(limit_ms)?.date_naive();
-    (0..=8)
-        .filter_map(|back| NaiveDate::from_ymd_opt(limit.year() - back, month, day))
-        .find(|&date| date <= limit)
 }
 
 fn is_recent_spreadsheet_day(text: &[u8]) -> bool {
@@ -272,7 +264,7 @@ fn spreadsheet_day(text: &[u8]) -> Option<Written> {
         .filter(|days: &f64| (0.0..3e6).contains(days))?;
     let ms = ((days - SPREADSHEET_EPOCH) * DAY_MS as f64).round() as i64;
     let time: NaiveDateTime = DateTime::from_timestamp_millis(ms)?.naive_utc();
-    Some(Written { date: Date::Whole(time.date()), clock: Some(time.time()), offset_seconds: None })
+    Some(Written { date: Date::Whole(time.date()), clock: Some(time.time()), zone: None })
 }
 
 #[cfg(test)]
@@ -302,6 +294,9 @@ mod tests {
             "Wed Mar 13 14:30:05 2024",
             "Wed Mar 13 14:30:05 UTC 2024",
             "March 13, 2024 2:30:05 PM",
+            "Wed Mar 13 15:30:05 CET 2024",
+            "2024-03-13 07:30:05 PDT",
+            "2024/03/13 11:30:05 -03",
             "13-Mar-2024 14:30:05.000",
             "13.03.2024 14:30:05",
             "3/13/2024 2:30:05 pm",
@@ -317,7 +312,7 @@ mod tests {
             "01/02/2024",
             "01.02.2024 10:00",
             "13/03/24",
-            "2024-03-13 14:30:05 CET",
+            "2024-03-13 14:30:05 CST",
             "13/13/2024",
             "3/13/2024 13:00 PM",
         ] {
@@ -353,6 +348,6 @@ mod tests {
         spelling.learn(times.iter().map(|text| text.as_bytes())).unwrap();
         let [before, after] = times.map(|text| ms(&spelling, text).unwrap());
         assert_eq!(after - before, 2000);
-        assert!(before < Utc::now().timestamp_millis() + 2 * DAY_MS);
+        assert!(before < chrono::Utc::now().timestamp_millis() + 2 * DAY_MS);
     }
 }

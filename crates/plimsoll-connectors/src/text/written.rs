@@ -3,6 +3,8 @@
 
 use chrono::{NaiveDate, NaiveTime};
 
+use super::zone_names::{WrittenZone, zone_named};
+
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -35,7 +37,7 @@ pub(super) enum Date {
 pub(super) struct Written {
     pub date: Date,
     pub clock: Option<NaiveTime>,
-    pub offset_seconds: Option<i64>,
+    pub zone: Option<WrittenZone>,
 }
 
 /// The text that is left. A method that finds nothing may leave it anywhere.
@@ -126,7 +128,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn clock(&mut self) -> Option<NaiveTime> {
-        let is_iso = self.one_of(b"Tt:,_");
+        let is_iso = self.one_of(b"Tt:,_\t;|");
         (self.spaces() || is_iso.is_some()).then_some(())?;
         let first = self.run_of(u8::is_ascii_digit);
         let (mut hour, minute, second) = match first.len() {
@@ -163,12 +165,18 @@ impl<'a> Cursor<'a> {
         Some(value_of(digits) * 10u32.pow(9 - digits.len() as u32))
     }
 
-    fn zone(&mut self) -> Option<i64> {
+    fn zone(&mut self) -> Option<WrittenZone> {
         let is_apart = self.spaces();
         let is_utc = self.maybe(|text| text.word(&["z", "utc", "gmt"])).is_some();
-        // In a line of a log, ` -12` after a time is more likely the start of the message.
         let offset = self.maybe(|text| text.offset(is_apart && !is_utc));
-        offset.or(is_utc.then_some(0))
+        offset.or(is_utc.then_some(0)).map(|seconds| WrittenZone::Offset { seconds })
+    }
+
+    /// Such as ` CET` or ` -03`, which in a line of a log could be the start of the message.
+    fn doubtful_zone(&mut self) -> Option<WrittenZone> {
+        self.spaces().then_some(())?;
+        let offset = self.maybe(|text| text.offset(false)).map(|seconds| WrittenZone::Offset { seconds });
+        offset.or_else(|| zone_named(self.run_of(u8::is_ascii_alphanumeric)))
     }
 
     fn offset(&mut self, needs_minutes: bool) -> Option<i64> {
@@ -199,20 +207,43 @@ impl Written {
             rest.spaces();
         }
         let (mut date, clock) = (rest.date()?, rest.maybe(Cursor::clock));
-        let offset_seconds = clock.and_then(|_| rest.maybe(Cursor::zone));
+        let mut zone = clock.and_then(|_| rest.maybe(Cursor::zone));
         if let Date::Yearless { month, day } = date {
             clock?;
             // C's `ctime` and the `date` command put the year last.
-            if has_weekday && let Some(year) = rest.maybe(|text| text.spaces().then(|| text.number(4..=4))?) {
+            let zone_and_year = |text: &mut Cursor| {
+                Some((text.maybe(Cursor::doubtful_zone), text.spaces().then(|| text.number(4..=4))??))
+            };
+            if has_weekday && let Some((named, year)) = rest.maybe(zone_and_year) {
+                zone = zone.or(named);
                 date = Date::Whole(NaiveDate::from_ymd_opt(year as i32, month, day)?);
             }
         }
-        Some((Self { date, clock, offset_seconds }, text.len() - rest.0.len()))
+        Some((Self { date, clock, zone }, text.len() - rest.0.len()))
     }
 
     /// The time that is all of `text`, but for a web server's brackets.
     pub fn whole(text: &[u8]) -> Option<Self> {
         let text = if let [b'[', inner @ .., b']'] = text { inner } else { text };
-        Self::at_start(text).filter(|&(_, len)| len == text.len()).map(|(written, _)| written)
+        let (written, len) = Self::at_start(text)?;
+        written.followed_by(&text[len..])
     }
+
+    /// The time, if `rest` is nothing or is its zone.
+    pub fn followed_by(self, rest: &[u8]) -> Option<Self> {
+        match zone_at_start(rest) {
+            _ if rest.is_empty() => Some(self),
+            Some((zone, len)) if len == rest.len() && self.clock.is_some() && self.zone.is_none() => {
+                Some(Self { zone: Some(zone), ..self })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The zone that may be meant by what follows a time, and its length.
+pub(super) fn zone_at_start(text: &[u8]) -> Option<(WrittenZone, usize)> {
+    let mut rest = Cursor(text);
+    let zone = rest.maybe(Cursor::zone).or_else(|| rest.doubtful_zone())?;
+    Some((zone, text.len() - rest.0.len()))
 }

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::gt;
-use arrow::datatypes::DataType::{self, Binary, Boolean, Int64, Utf8};
+use arrow::datatypes::DataType::{self, Binary, Boolean, Float64, Int64, Utf8};
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::*;
 use plimsoll_engine::{Graph, Signature, Stream, Zone};
@@ -142,7 +142,7 @@ fn over_windows() {
                 aggregates(&framed).split(',').take(count).collect::<Vec<_>>().join(",")
             )
         };
-        check(rng, &[reshaped(input, matches!(frame, Frame::Range(Some(_))))], build, |events| {
+        check(rng, &[reshaped(input, false)], build, |events| {
             by_key_in_time(events)
                 .iter()
                 .flat_map(|rows| (0..rows.len()).map(|row| line(rows, row)))
@@ -295,6 +295,43 @@ fn groups_rankings_and_tables_take_rows_back() {
                 _ => group.iter().map(Event::line).collect(),
             };
             rows.chunk_by(|a, b| a.value == b.value).flat_map(lines).collect()
+        });
+    });
+}
+
+#[test]
+fn sums_of_doubles_take_back_any_value() {
+    let double = |value: i64| {
+        [f64::NAN, f64::INFINITY, 2f64.powi(120)].get(value as usize).copied().unwrap_or(value as f64 / 4.0)
+    };
+    for_seeds(12, |rng, input| {
+        let build = |graph: &mut Graph, tables: &[Stream]| {
+            let doubles = formula(move |batch| {
+                let values = batch.column(2).as_primitive::<arrow::datatypes::Int64Type>();
+                Arc::new(values.iter().map(|value| value.map(double)).collect::<Float64Array>())
+            });
+            let (rows, schema) = (newest(graph, tables[0]), schema_of([Utf8, Float64]));
+            let key = formula(|batch| {
+                arrow::compute::kernels::substring::substring(batch.column(1), 0, Some(2)).unwrap()
+            });
+            let projection = Projection { filter: None, columns: vec![key, doubles], schema: schema.clone() };
+            let rows = graph.add(Calc { name: "double".into(), projection }, &[rows]);
+            let sum = GroupAggregate::new(
+                &[aggregate(Function::Sum, Some(1), false)],
+                &schema,
+                true,
+                Pace::EachRow,
+            );
+            keyed(graph, sum, &[0], &[&[Utf8, Float64]], rows)
+        };
+        check(rng, &[input], build, |events| {
+            let mut rows = newest_rows(events);
+            rows.iter_mut().filter_map(|event| event.key.as_mut()).for_each(|key| key.truncate(2));
+            let line = |group: &Vec<Event>| {
+                let sum = group.iter().filter_map(|event| event.value).map(double).reduce(|a, b| a + b);
+                format!("{},{}", text(group[0].key.as_ref()), text(sum.map(|sum| format!("{sum:?}"))))
+            };
+            by_key(rows).iter().map(line).collect()
         });
     });
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use plimsoll_engine::operators::Windows;
-use plimsoll_time::{END_OF_TIME, Observations};
+use plimsoll_time::{END_OF_TIME, Experience, Observations};
 
 use crate::harness::{Event, Input};
 
@@ -16,23 +16,33 @@ pub enum Step {
 
 /// All inputs as one stream, under the lowest of all their watermarks.
 pub fn arrival_order(inputs: &[Input]) -> Vec<Step> {
-    let partitions = inputs.iter().flat_map(|input| {
-        input.partitions.iter().map(|events| (VecDeque::from(events.clone()), input.policy.build()))
+    let partitions = inputs.iter().enumerate().flat_map(|(table, input)| {
+        input
+            .partitions
+            .iter()
+            .map(move |events| (VecDeque::from(events.clone()), input.policy.build(), table))
     });
+    let mut experiences: Vec<_> = inputs.iter().map(|_| Experience::default()).collect();
     let mut partitions: Vec<_> = partitions.collect();
     let mut steps = Vec::new();
     while let Some(lowest) = (0..partitions.len()).min_by_key(|&index| partitions[index].1.watermark_ms()) {
-        let (events, policy) = &mut partitions[lowest];
+        let (events, policy, table) = &mut partitions[lowest];
         match events.pop_front() {
             None => drop(partitions.remove(lowest)),
             Some(event @ Event { time: None, .. }) => steps.push(Step::Rejected(event)),
             Some(event @ Event { time: Some(time), .. }) => {
-                policy.observe(&[time], None, i64::MAX, &mut Observations::default());
+                policy.observe_with(
+                    &mut experiences[*table],
+                    &[time],
+                    None,
+                    i64::MAX,
+                    &mut Observations::default(),
+                );
                 steps.push(Step::Row(event));
             }
         }
         steps.push(Step::Watermark(
-            partitions.iter().map(|(_, policy)| policy.watermark_ms()).min().unwrap_or(END_OF_TIME),
+            partitions.iter().map(|(_, policy, _)| policy.watermark_ms()).min().unwrap_or(END_OF_TIME),
         ));
     }
     steps

@@ -47,11 +47,10 @@ impl Translator<'_> {
                 "metadata": if let ColumnKind::Metadata { key, .. } = &def.kind { Some(key) } else { None },
             })
         });
-        let stored = create.columns.iter().filter(|def| matches!(def.kind, ColumnKind::Physical { .. }));
         let records = format!("{name}$records");
         let mut step = json!({
             "kind": "source", "name": records, "table": name, "columns": columns.collect::<Vec<_>>(),
-            "stored": stored.map(|def| &def.name.value).collect::<Vec<_>>(),
+            "stored": table.spec.columns.iter().map(|column| column.name()).collect::<Vec<_>>(),
             "drops_behind": self.order.has_unguarded_operator(),
         });
         if let Some(event_time) = event_time(create, table, &decoded)? {
@@ -64,6 +63,7 @@ impl Translator<'_> {
             format: Format::JSON,
             columns: table.spec.columns.clone(),
             wanted: self.wanted(table),
+            clock: None,
             shape: Shape::Typed,
             spelling: Default::default(),
         };
@@ -265,7 +265,7 @@ fn start_of(path: &Path, reader: &Reader) -> Result<(Value, Vec<String>), String
     }
     if decoder.layout.is_padded
         || habits.day_first.is_some()
-        || habits.age_ms.is_some()
+        || habits.year.is_some()
         || habits.decimal_mark == Some(Mark::Comma)
     {
         return Err(format!(

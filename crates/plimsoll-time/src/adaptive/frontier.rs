@@ -117,14 +117,23 @@ impl Frontier {
         self.pace_rows.max(4 * self.poll.most_refuted_votes).clamp(MIN_QUORUM, MAX_QUORUM)
     }
 
+    /// The watermark cannot come back, so the harm of a false jump grows with its length. That is counted in
+    /// the stream's strides, or in those of the doubted rows if the stream has turned sparse.
+    fn votes_for_jump_to(&self, event_ms: i64) -> u64 {
+        let step_ms = event_ms.saturating_sub(self.newest_ms);
+        let doubted = self.poll.latest_events_ms.array_windows().map(|&[a, b]| b.saturating_sub(a));
+        let stride_ms = doubted.min().unwrap_or(0).max(self.stride_ms).max(1);
+        if step_ms > MAX_SHORT_JUMP_MS { (step_ms / stride_ms).isqrt() as u64 } else { 0 }
+    }
+
     /// Counts a row that was out of reach, and says whether it is believed after all.
     /// `turn` numbers the rows that were not behind.
     #[cold]
     pub fn vote(&mut self, event_ms: i64, arrival_ms: i64, turn: u64) -> bool {
-        // The watermark cannot come back, so the harm of a false jump grows with its length.
-        let step_ms = event_ms.saturating_sub(self.newest_ms);
-        let strides = if step_ms > MAX_SHORT_JUMP_MS { step_ms / self.stride_ms.max(1) } else { 0 };
-        let quorum = self.quorum().max(strides.isqrt() as u64).min(MAX_QUORUM);
+        let quorum = self
+            .quorum()
+            .max(self.votes_for_jump_to(event_ms).min(turn.saturating_sub(self.poll.votes)))
+            .min(MAX_QUORUM);
         let poll = &mut self.poll;
         let vetoes = VETO.saturating_mul((turn - poll.last_turn).saturating_sub(1));
         if vetoes >= poll.votes {

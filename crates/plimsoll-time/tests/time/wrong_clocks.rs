@@ -73,6 +73,14 @@ fn a_dense_stream_outvotes_a_whole_batch_from_a_wrong_clock() {
 }
 
 #[test]
+fn a_run_of_rows_from_a_wrong_clock_is_outlasted() {
+    for (wrong_rows, shift_ms) in [(20, DAY_MS), (100, HOUR_MS), (500, DAY_MS), (1000, YEAR_MS)] {
+        let stream = Stream::steady(10_000, 100).shifted(5000..5000 + wrong_rows, shift_ms);
+        stream.adapt(0.01).iter().for_each(|outcome| outcome.assert_holds(0.01));
+    }
+}
+
+#[test]
 fn a_row_with_both_stamps_far_ahead_is_not_believed() {
     for stream in streams() {
         let mut stream = stream.shifted([1500], YEAR_MS);
@@ -88,7 +96,8 @@ fn a_jump_of_the_whole_stream_is_followed() {
         let mut clocked = unclocked.clone();
         clocked.arrivals_ms[1500..].iter_mut().for_each(|arrival_ms| *arrival_ms += YEAR_MS);
         for outcome in unclocked.adapt(0.001).into_iter().chain(clocked.adapt(0.001)) {
-            assert!(outcome.watermarks_ms[1560] > START_MS + YEAR_MS);
+            // So long a jump needs the most votes that any does.
+            assert!(outcome.watermarks_ms[1500 + 1024 + 40] > START_MS + YEAR_MS);
             assert_eq!(outcome.report.far_ahead, 0);
             outcome.assert_holds(0.001);
         }

@@ -180,3 +180,19 @@ fn any_number_of_threads_gives_the_same_bytes() {
     assert!(!first.0.is_empty() && !first.1.is_empty());
     assert!(answer(2) == first && answer(7) == first);
 }
+
+#[test]
+fn a_limit_logs_the_rejects_that_come_before_its_last_row() {
+    let rows: String =
+        (0..100_000).map(|row| if row % 1000 == 999 { "x\n".into() } else { format!("{row}\n") }).collect();
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", rows).write(
+        "job.sql",
+        "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = 'in.csv', 'format' = 'csv');
+         SELECT n FROM t LIMIT 5000",
+    );
+    for threads in [1, 2, 7] {
+        let run = sandbox.run(&format!("run job.sql --threads {threads}")).ok();
+        assert_eq!((&run.counts()[1..], run.logged("reject_files").len()), (&[5000, 0, 5][..], 5));
+    }
+}

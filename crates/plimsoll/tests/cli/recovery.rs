@@ -215,3 +215,42 @@ fn a_half_read_file_that_is_gone_is_named() {
     fs::remove_file(sandbox.path("in/b.csv")).unwrap();
     sandbox.run(RUN).fails_saying(&["in/b.csv", "is gone"]);
 }
+
+/// Kills a copy of `in.csv` once a part of it is checkpointed.
+fn killed_midway(sandbox: &Sandbox, tables: &str, query: &str) {
+    let rows: String = (0..200_000).map(|row| format!("{row}\n")).collect();
+    let sql = format!(
+        "SET 'execution.checkpointing.interval' = '5ms'; {tables}
+         CREATE TABLE t (n INT, pt AS PROCTIME()) WITH ('connector' = 'filesystem', 'path' = 'in.csv', 'format' = 'csv');
+         {query}"
+    );
+    // Nothing reads its output, so it cannot end.
+    let mut job = sandbox.write("in.csv", rows).write("job.sql", sql).command(RUN).spawn().unwrap();
+    let mut output = job.stdout.take().unwrap();
+    wait_until("a part is checkpointed", || {
+        std::io::Read::read_exact(&mut output, &mut [0; 1024]).unwrap();
+        rows_checkpointed(sandbox).is_some_and(|rows| rows > 1000)
+    });
+    job.kill().unwrap();
+    job.wait().unwrap();
+}
+
+#[test]
+fn an_input_that_was_edited_before_the_place_to_resume_is_refused() {
+    let sandbox = Sandbox::new();
+    killed_midway(&sandbox, "", "SELECT n FROM t");
+    let whole = sandbox.read("in.csv");
+    sandbox.write("in.csv", whole.replace("\n900\n", "\n")).run(RUN).fails_saying(&["in.csv was edited"]);
+    let resumed = sandbox.write("in.csv", whole).run(RUN).ok();
+    assert!(resumed.counts()[0] == 200_000 && resumed.stderr.contains("Resumed from checkpoint"));
+}
+
+#[test]
+fn a_lookup_table_is_the_same_after_a_crash() {
+    let sandbox = Sandbox::new();
+    let names = "CREATE TABLE names (n INT, name STRING) WITH ('connector' = 'filesystem', 'path' = 'names.csv', 'format' = 'csv');";
+    let query = "SELECT t.n, name FROM t JOIN names FOR SYSTEM_TIME AS OF pt ON MOD(t.n, 1) = names.n";
+    killed_midway(sandbox.write("names.csv", "0,old\n"), names, query);
+    let resumed = sandbox.write("names.csv", "0,new\n").run(RUN).ok();
+    assert_eq!(resumed.rows().last(), Some(&"199999,old"));
+}

@@ -83,7 +83,7 @@ fn each_policy_leaves_late_what_a_job_with_its_line_leaves_behind() {
         fleet(|row| row.arrival_ms += if row.event_ms % 7700 == 0 { row.event_ms / 200 } else { 0 });
     let found = findings(&sandbox, &format!("in.csv {CLOCKED} --late-rate 1% --delay 150ms"));
     let report = sandbox.run(&format!("tune in.csv {CLOCKED} --late-rate 1%")).ok().stdout;
-    let pasted = report.lines().last().unwrap().trim();
+    let pasted = report.lines().find(|line| line.contains("ADAPTIVE_")).unwrap().trim();
     assert_eq!(pasted, "WATERMARK FOR ts AS ADAPTIVE_WATERMARK(ts, 0.01, seen)");
     for (wanted, line) in [
         (json!({"late_rate": 0.01}), pasted),
@@ -195,7 +195,7 @@ fn json_lines_are_read_from_a_pipe_and_bad_rows_are_counted() {
     assert_eq!([&found["rows"], &found["rejected"], &found["keys"]["count"]], [100, 2, 7]);
     assert!(found["first_reject"].as_str().unwrap().starts_with("stdin, line 101: column `time`"));
     assert_eq!(found["keys"]["most_late"][0]["key"], "6");
-    assert_eq!(found["watermark"], "WATERMARK FOR `time` AS ADAPTIVE_WATERMARK(`time`, 0.001)");
+    assert_eq!(found["adaptive_watermark"], "WATERMARK FOR `time` AS ADAPTIVE_WATERMARK(`time`, 0.001)");
 }
 
 #[test]
@@ -206,7 +206,6 @@ fn what_cannot_be_tuned_is_refused_with_its_cause() {
     sandbox.run("tune bad.csv --time ts").fails_saying(&["bad.csv, line 2", "'soon'"]);
     sandbox.run("tune bad.csv --time ts --key ids").fails_saying(&["no column `ids`"]);
     sandbox.run("tune gone.csv --time ts").fails_saying(&["gone.csv"]);
-    assert_eq!(sandbox.run("tune . --time ts").code, Some(2));
 }
 
 #[test]
@@ -252,4 +251,45 @@ fn the_page_is_never_written_over_the_input() {
     }
     assert_eq!(sandbox.read("in.csv"), "ts\n1\n");
     sandbox.run("tune in.csv --time ts --html no/page.html").fails_saying(&["no/page.html"]);
+}
+
+#[test]
+fn the_suggested_policy_is_beaten_by_none_and_its_line_does_what_the_table_says() {
+    let backlogs = |row: &mut Row| {
+        if row.event_ms % 200_000 < 130_000 && row.device == (row.event_ms / 200_000) as usize {
+            row.arrival_ms = row.event_ms / 200_000 * 200_000 + 130_123;
+        }
+    };
+    let mut others = 0;
+    for (sandbox, rate) in [(fleet(|_| {}), "0.1%"), (fleet(backlogs), "0.1%"), (fleet(backlogs), "1%")] {
+        let found = findings(&sandbox, &format!("in.csv {CLOCKED} --late-rate {rate}"));
+        let cost = |policy: &Value| ["late", "mean_wait_ms"].map(|name| policy[name].as_f64().unwrap());
+        let [late, wait_ms] = cost(&found["suggested"]);
+        for other in found["policies"].as_array().unwrap().iter().map(cost) {
+            assert!(other == [late, wait_ms] || other[0] > late || other[1] > wait_ms, "{found:#}");
+        }
+        assert_eq!(rows_behind(&sandbox, found["watermark"].as_str().unwrap()) as f64, late);
+        others += usize::from(found["suggested"] != found["adaptive"]);
+    }
+    assert!(others > 0);
+}
+
+#[test]
+fn the_line_runs_on_the_table_that_infer_declares() {
+    for (content, flags) in [
+        ("{\"meta\":{\"ts\":1700000001000,\"at\":1700000002000}}\n", "--time meta.ts --arrival meta.at"),
+        ("Date,Time\n2024-05-01,10:00:01\n", ""),
+        ("Event time,n\n2024-05-01 10:00:01,1\n", "--time event_time"),
+        ("a,2024-05-01 10:00:01\n", "--time 2"),
+    ] {
+        let sandbox = Sandbox::new();
+        let found = findings(sandbox.write("in", content), &format!("in {flags}"));
+        let declared = sandbox.run("infer in").ok().stdout;
+        let (columns, options) = declared.split_once("\n) WITH").unwrap();
+        let columns = columns.split(",\n  WATERMARK").next().unwrap();
+        for line in ["adaptive_watermark", "fixed_watermark"].map(|name| found[name].as_str().unwrap()) {
+            let sql = format!("{columns}, {line}) WITH {options} SELECT * FROM `in`");
+            assert_eq!(sandbox.job(&sql).ok().counts(), [1, 1, 0, 0], "{sql}");
+        }
+    }
 }

@@ -169,3 +169,33 @@ fn a_folded_log_is_the_final_rows_of_the_same_job_on_a_file() {
         assert!(log("", "--threads 3").stdout == each_row.stdout, "on three threads: {query}");
     }
 }
+
+#[test]
+fn a_sum_of_doubles_forgets_a_value_that_is_taken_back() {
+    for huge in ["3.4e38", "NaN", "Infinity"] {
+        let last = LAST_ROWS.replace(
+            "k, n FROM",
+            &format!("CAST(IF(n = 0, '{huge}', CAST(n AS STRING)) AS DOUBLE) AS x FROM"),
+        );
+        let sandbox = Sandbox::new();
+        let mut running = piping(&sandbox, "", &format!("SELECT SUM(x), AVG(x) FROM ({last})"), "");
+        running.send("b,20,1\na,0,2\na,22,3\n");
+        assert!(running.finish().ok().stdout.ends_with(",42.0,21.0\n"), "{huge}");
+    }
+}
+
+#[test]
+fn half_of_an_update_is_an_insertion_or_a_deletion() {
+    let totals = "(SELECT k, SUM(n) AS total FROM t GROUP BY k)";
+    let turns = [("a,1,1", ""), ("a,2,2", "op,k,x +I,a,5"), ("a,3,3", "-U,a,5 +U,a,2"), ("a,-5,4", "-D,a,2")];
+    converse("", &format!("SELECT k, 10 / (total - 1) AS x FROM {totals}"), &turns);
+    converse("", &format!("SELECT k, 10 / (total - 1) AS x FROM {totals} WHERE total > 1"), &turns);
+}
+
+#[test]
+fn a_global_aggregate_has_its_row_under_a_time_to_live() {
+    let (sandbox, ttl) = (Sandbox::new(), "SET 'table.exec.state.ttl' = '10 s';");
+    let sql = job(ttl, "in.csv", "SELECT COUNT(*) FROM t WHERE n > 0");
+    assert_eq!(sandbox.write("in.csv", "a,1,1\na,1,2\na,0,100\n").job(&sql).ok().rows(), ["2"]);
+    assert_eq!(sandbox.write("in.csv", "a,0,1\n").job(&sql).ok().rows(), ["0"]);
+}

@@ -2,6 +2,7 @@
 //! `cargo test --test e2e`.
 
 mod browser;
+mod duckdb;
 mod flink;
 // Each test binary uses a part of the harness.
 #[allow(dead_code)]

@@ -19,6 +19,8 @@ use crate::intake::tick::Tick;
 
 /// The next file may begin this many of the table's lags before the end of the last.
 const OVERLAP_LAGS: i64 = 2;
+/// Among fewer files than this, one that ends long before the next begins is taken for a slow partition.
+const FILES_IN_A_SERIES: usize = 4;
 
 /// The files that have no policy yet, by their indexes.
 #[derive(Default)]
@@ -160,13 +162,14 @@ impl TableOrder {
         if !last.has_given && last.watermark_ms() < self.totals.watermark_ms {
             return true;
         }
-        let Some(end_ms) = last.policy.as_ref().map(|policy| policy.newest_trusted_ms()) else {
-            return false;
-        };
-        let (start_ms, lag_ms) =
-            (last.head.map_or(NO_WATERMARK, |head| head.earliest_ms), self.succession.lag_ms);
-        let follows = |head: Head| {
-            head.earliest_ms + OVERLAP_LAGS * lag_ms >= end_ms && (lag_ms > 0 || head.earliest_ms > start_ms)
+        let (Some(policy), Some(own)) = (&last.policy, last.head) else { return false };
+        let (start_ms, end_ms, lag_ms) =
+            (own.earliest_ms, policy.newest_trusted_ms(), self.succession.lag_ms);
+        let follows = |Head { earliest_ms, .. }: Head| {
+            let is_near = earliest_ms.saturating_sub(end_ms) <= end_ms.saturating_sub(start_ms);
+            earliest_ms + OVERLAP_LAGS * lag_ms >= end_ms
+                && (lag_ms > 0 || earliest_ms > start_ms)
+                && (is_near || self.partitions.len() >= FILES_IN_A_SERIES)
         };
         let newer = self.partitions.iter().rev().take_while(|other| other.feed >= last.grew_at_feeds);
         let mut others = newer.filter(|other| other.feed < known_feeds && other.feed != last.feed);

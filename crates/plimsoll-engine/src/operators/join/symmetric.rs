@@ -76,9 +76,13 @@ impl Join {
         let passing = self
             .input
             .passing(others.range(span.clone()).map(|other| in_order(side, values, &other.values)), turn)?;
-        // The two halves of an update need not meet the same rows, so neither can count on the other.
-        let (change, mut has_matched) =
-            (if turn.change.adds() { Change::Insert } else { Change::Delete }, false);
+        // An update stays one only if its halves are sure to meet the same row, and to leave side by side.
+        let change = match turn.change {
+            change if turn.is_paired && passing.is_none() && span.len() == 1 => change,
+            change if change.adds() => Change::Insert,
+            _ => Change::Delete,
+        };
+        let mut has_matched = false;
         for (index, other) in others.range_mut(span).enumerate() {
             if passing.as_ref().is_none_or(|passing| passing[index]) {
                 turn.emit(change, &in_order(side, values, &other.values));

@@ -99,6 +99,8 @@ pub struct Turn<'a> {
     pub(super) settled_ms: i64,
     pub(super) position: u64,
     pub(super) change: Change,
+    /// The row is one half of an update whose other half has the same key.
+    pub(super) is_paired: bool,
     /// Why the row is late. The logic may still use it.
     pub(super) late: Option<String>,
     emitted: &'a mut Emitted,

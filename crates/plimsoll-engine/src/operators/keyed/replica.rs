@@ -103,6 +103,7 @@ impl<L: Logic> Replica<L> {
                 settled_ms: watermark_ms,
                 position: 0,
                 change,
+                is_paired: false,
                 late: None,
                 emitted,
             };
@@ -242,7 +243,14 @@ impl<L: Logic> Replica<L> {
             let slot = self.stores[group].slot(key, hash);
             let entry = self.stores[group].entry_mut(slot);
             entry.touched_ms = settled_ms;
-            let mut turn = Turn { key, watermark_ms, settled_ms, position, change, late: None, emitted };
+            let is_pair = |first: usize| {
+                first + 1 < rows.len()
+                    && (rows.change(first), rows.change(first + 1)) == (Change::Before, Change::After)
+                    && keys.get(first) == keys.get(first + 1)
+            };
+            let is_paired = change != Change::Insert && (is_pair(row) || (row > 0 && is_pair(row - 1)));
+            let mut turn =
+                Turn { key, watermark_ms, settled_ms, position, change, is_paired, late: None, emitted };
             if !logic.emits_on_timer() && logic.due_ms(&entry.state).is_some_and(|ms| ms <= watermark_ms) {
                 logic.on_timer(watermark_ms, &mut entry.state, &mut turn)?;
             }

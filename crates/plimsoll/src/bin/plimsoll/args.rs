@@ -90,7 +90,7 @@ pub struct SortArgs {
     /// Never wait more than this, even if more rows are then late
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["delay", "exact"])]
     pub max_wait: Option<Duration>,
-    /// Release the rows that are held once a pipe has been silent this long; 0 is never [default: 1min]
+    /// Once a pipe has been silent this long, let the silence count towards the wait; 0 is never [default: 1min]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub idle_timeout: Option<Duration>,
     /// Spill to the temporary folder beyond this [default: 48MB]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use clap::Args;
-use plimsoll_connectors::files::{Charset, Location, is_parquet, parquet_columns};
+use plimsoll_connectors::files::{Location, is_parquet, parquet_columns};
 use plimsoll_connectors::format::{Inferred, Rest, infer as infer_text};
 use plimsoll_connectors::text::printable;
 use plimsoll_engine::Error;
@@ -15,6 +15,8 @@ use crate::input::SpellingArgs;
 
 /// Of a pipe, this many lines are waited for.
 const ENOUGH_LINES: usize = 1000;
+/// Of a file, this much is looked at.
+const ENOUGH_BYTES: usize = 16 << 20;
 
 #[derive(Args)]
 pub struct InferArgs {
@@ -28,25 +30,39 @@ pub struct InferArgs {
 pub fn infer(args: &InferArgs) -> Result<(), Failure> {
     let mut location = Location::new(args.file.clone(), Path::new(""));
     let empty = || Error::Connector(format!("{} holds no record", args.file.display()));
-    let path = if location.is_pipe() {
-        args.file.clone()
-    } else {
-        location.files()?.into_iter().next().ok_or_else(empty)?
-    };
-    let Inferred { columns, sparse, mut options } = if is_parquet(&path) {
+    let files = if location.is_pipe() { vec![args.file.clone()] } else { location.files()? };
+    let (path, mut lines_seen) = (files.first().ok_or_else(empty)?, None);
+    let Inferred { columns, sparse, mut options } = if is_parquet(path) {
         Inferred {
-            columns: parquet_columns(&path)?,
+            columns: parquet_columns(path)?,
             sparse: Vec::new(),
             options: vec![("format", "parquet".into())],
         }
     } else {
-        let look = |start: &[u8], rest| match rest {
-            Rest::Awaited if start.iter().filter(|&&byte| byte == b'\n').count() < ENOUGH_LINES => Ok(None),
-            _ => infer_text(start, rest == Rest::Nothing, &args.spelling.spelling()).map(Some),
+        let look = |start: &[u8], rest| {
+            let lines = start.iter().filter(|&&byte| byte == b'\n').count();
+            let is_all = rest == Rest::Nothing && start.len() <= ENOUGH_BYTES;
+            lines_seen = (!is_all).then_some(lines);
+            match rest {
+                Rest::Awaited if lines < ENOUGH_LINES => Ok(None),
+                Rest::AtHand if start.len() < ENOUGH_BYTES => Ok(None),
+                _ => infer_text(start, is_all, &args.spelling.spelling()).map(Some),
+            }
         };
-        location
-            .look_at_start(&path, args.spelling.charset().unwrap_or(Charset::Recognised), look)?
-            .ok_or_else(empty)?
+        location.look_at_start(path, args.spelling.charset(), look)?.ok_or_else(empty)?
+    };
+    let name = printable(&location.name_of(path));
+    let seen = match lines_seen {
+        Some(lines) => format!(
+            "-- Only the first {lines} lines of {name} were looked at. Rows that do not fit are rejected.\n"
+        ),
+        None if files.len() > 1 => {
+            format!(
+                "-- Of {} files, only {name} was looked at. Rows that do not fit are rejected.\n",
+                files.len()
+            )
+        }
+        None => String::new(),
     };
     options.splice(..0, [("connector", "filesystem".into()), ("path", args.file.to_string_lossy().into())]);
     options.extend(args.spelling.table_options());
@@ -81,7 +97,7 @@ pub fn infer(args: &InferArgs) -> Result<(), Failure> {
         lines.iter().map(|line| format!("  {}", printable(line))).collect::<Vec<_>>().join(",\n")
     };
     console::print(&format!(
-        "CREATE TABLE {} (\n{}\n) WITH (\n{}\n);\n",
+        "{seen}CREATE TABLE {} (\n{}\n) WITH (\n{}\n);\n",
         quoted(&table_name(&args.file)),
         list(&lines),
         list(&options)

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use arrow::datatypes::TimeUnit;
 use clap::{Args, ValueEnum};
-use plimsoll_connectors::files::{Charset, Location};
-use plimsoll_connectors::format::{Clues, Rest, Sniffed, sniff};
+use plimsoll_connectors::files::{Charset, FileSource, Location};
+use plimsoll_connectors::format::{Clues, Format, Input, Rest, Sniffed, settle, sniff};
 use plimsoll_connectors::text::{Spelling, TimeFormat};
 use plimsoll_engine::{Error, Zone};
 
@@ -53,8 +53,8 @@ impl SpellingArgs {
         }
     }
 
-    pub fn charset(&self) -> Option<Charset> {
-        parsed(&self.encoding)
+    pub fn charset(&self) -> Charset {
+        parsed(&self.encoding).unwrap_or_default()
     }
 
     pub fn table_options(&self) -> Vec<(&'static str, String)> {
@@ -69,7 +69,8 @@ impl SpellingArgs {
 
 #[derive(Args)]
 pub struct InputArgs {
-    /// The column or JSON field (such as meta.ts) with the event time. A CSV column may be given by number, from 1
+    /// The column or JSON field (such as meta.ts) with the event time. A CSV column may be given by number, from 1,
+    /// and a date and a time of day as Date,Time
     /// [default: the only column with times, or the first time in each line of a log]
     #[arg(long, value_name = "COL")]
     pub time: Option<String>,
@@ -93,37 +94,75 @@ enum EpochUnit {
 
 impl InputArgs {
     pub fn charset(&self) -> Charset {
-        self.spelling.charset().unwrap_or_default()
+        self.spelling.charset()
     }
 
-    /// The first input that has a line sets the format for all. The reader wants the time, any arrival, and
-    /// any `key`.
-    pub fn sniff(&self, locations: &mut [Location], key: Option<&str>) -> Result<Sniffed, Error> {
+    /// Each input is read in its own way, but CSV files share one header. The readers want the time, any arrival,
+    /// and any `key`.
+    pub fn sniff(&self, locations: &mut [Location], key: Option<&str>) -> Result<Inputs, Error> {
         let epoch_unit = self.time_unit.map(|unit| match unit {
             EpochUnit::S => TimeUnit::Second,
             EpochUnit::Ms => TimeUnit::Millisecond,
             EpochUnit::Us => TimeUnit::Microsecond,
             EpochUnit::Ns => TimeUnit::Nanosecond,
         });
-        let clues = Clues {
+        let mut clues = Clues {
             time: self.time.as_deref(),
             others: self.arrival.as_deref().into_iter().chain(key).collect(),
             spelling: Spelling { epoch_unit, ..self.spelling.spelling() },
         };
-        let look = |start: &[u8], rest| {
-            if start.trim_ascii().is_empty() { Ok(None) } else { sniff(start, rest, &clues) }
-        };
+        let mut each: Vec<Input> = Vec::new();
         for location in locations {
             for path in if location.is_pipe() { vec![location.path.clone()] } else { location.files()? } {
+                let metadata = path.metadata().ok().filter(|_| !location.is_pipe());
+                clues.spelling.written_ms = metadata.map(|it| it.mtime().saturating_mul(1000));
+                let look = |start: &[u8], rest| sniff_after(each.first(), start, rest, &clues);
                 if let Some(sniffed) = location.look_at_start(&path, self.charset(), look)? {
-                    return Ok(sniffed);
+                    each.push(Input { name: location.name_of(&path), path, sniffed });
                 }
             }
         }
-        sniff(&[], Rest::Nothing, &clues)
-            .ok()
-            .flatten()
-            .ok_or_else(|| Error::Connector("the input is empty".into()))
+        settle(&mut each, self.time.is_some()).iter().for_each(|note| tracing::info!("{note}"));
+        let of_nothing = || sniff(&[], Rest::Nothing, &clues).ok().flatten();
+        let first = each.first().map(|input| input.sniffed.clone()).or_else(of_nothing);
+        Ok(Inputs { first: first.ok_or_else(|| Error::Connector("the input is empty".into()))?, each })
+    }
+}
+
+fn sniff_after(
+    first: Option<&Input>,
+    start: &[u8],
+    rest: Rest,
+    clues: &Clues,
+) -> Result<Option<Sniffed>, String> {
+    let is_csv = |sniffed: &Sniffed| matches!(sniffed.reader.format, Format::Csv(_));
+    match first {
+        _ if start.trim_ascii().is_empty() => Ok(None),
+        Some(first) if is_csv(&first.sniffed) => {
+            let mut sniffed = first.sniffed.clone();
+            sniffed.reader.spelling = clues.spelling.clone();
+            sniffed.survey(start, rest);
+            Ok(Some(sniffed))
+        }
+        _ => match sniff(start, rest, clues)? {
+            Some(sniffed) if first.is_some() && is_csv(&sniffed) => {
+                Err("it is CSV and the first input is not, so their rows cannot be mixed".into())
+            }
+            sniffed => Ok(sniffed),
+        },
+    }
+}
+
+pub struct Inputs {
+    pub first: Sniffed,
+    /// Those that are not empty.
+    pub each: Vec<Input>,
+}
+
+impl Inputs {
+    pub fn into_source(self, locations: Vec<Location>, charset: Charset) -> Result<FileSource, Error> {
+        let readers = self.each.into_iter().map(|input| (input.path, input.sniffed.reader));
+        Ok(FileSource::new("the input", locations, self.first.reader, charset)?.with_readers(readers))
     }
 }
 

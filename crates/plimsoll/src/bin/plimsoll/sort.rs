@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_connectors::StdoutSink;
-use plimsoll_connectors::files::{FileSource, Location};
-use plimsoll_connectors::format::Sniffed;
+use plimsoll_connectors::files::Location;
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{Calc, DEFAULT_SORT_MEMORY_BYTES, Output, Projection, Sort};
 use plimsoll_engine::{DEFAULT_IDLE_TIMEOUT, EventTime, Graph, InSilence, Options, Signature, Table};
@@ -32,13 +31,14 @@ pub fn sort(args: SortArgs) -> Result<(), Failure> {
             location.files()?.iter().map(AsRef::as_ref),
         )?;
     }
-    let Sniffed { reader, header } = args.input.sniff(&mut locations, None)?;
+    let inputs = args.input.sniff(&mut locations, None)?;
     let names_a_policy = args.late_rate.is_some()
         || args.input.arrival.is_some()
         || [args.delay, args.min_wait, args.max_wait].iter().any(Option::is_some);
     let exact = args.exact || !(names_a_policy || locations.iter().any(Location::is_pipe));
 
-    let (mut graph, decoded) = (Graph::default(), reader.schema());
+    let (mut graph, decoded, header) =
+        (Graph::default(), inputs.first.reader.schema(), inputs.first.header.clone());
     let event_time = EventTime {
         arrival_column: args.input.arrival.is_some().then_some(ARRIVAL),
         idle_timeout: Some(args.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT))
@@ -47,7 +47,7 @@ pub fn sort(args: SortArgs) -> Result<(), Failure> {
         in_silence: InSilence::ServesWait,
         ..EventTime::new(TIME, policy)
     };
-    let source = Arc::new(FileSource::new("the input", locations, reader, args.input.charset())?);
+    let source = Arc::new(inputs.into_source(locations, args.input.charset())?);
     let table = Table {
         name: "the input".into(),
         source,

@@ -57,14 +57,29 @@ fn neither_sort_nor_place_writes_over_an_input() {
 }
 
 #[test]
-fn formulas_are_escaped_on_request_and_numbers_never() {
+fn formulas_are_escaped_and_read_back_unchanged() {
+    let guarded = ["=1+1", "@SUM(A1)", " -x", "+cmd|x", "\t=1", "'=1", "-2+3"];
+    let plain = ["-5", "+15550100001", "@name", "-", "plain-", "'tis", "-1.5e3"];
+    let lines = |texts: &[&str], lead: &str| {
+        texts.iter().map(|text| format!("{lead}{text},-1.0\n")).collect::<String>()
+    };
+    let json = guarded
+        .iter()
+        .chain(&plain)
+        .map(|text| format!("{}\n", serde_json::json!({"city": text, "load": -1})));
     let sandbox = Sandbox::new();
-    sandbox.write("in.csv", "=1+1,-1,1\n\"@a,b\",-2,1\n -x,3,1\nplain-,4,1\n");
-    let sink = table("out", ", 'csv.escape-formulas' = 'true'")
-        .replace("TABLE t", "TABLE o")
-        .replace(", ts TIMESTAMP(3)", "");
-    sandbox.job(&format!("{} {sink} INSERT INTO o SELECT city, `load` FROM t", table("in.csv", ""))).ok();
-    assert_eq!(sandbox.published("out"), "'=1+1,-1.0\n\"'@a,b\",-2.0\n' -x,3.0\nplain-,4.0\n");
+    let declare = |name: &str, path: &str, options: &str| {
+        table(path, options).replace("TABLE t", &format!("TABLE {name}")).replace(", ts TIMESTAMP(3)", "")
+    };
+    let tables = declare("t", "in.json", "").replace("'csv'", "'json'")
+        + &declare("o", "out", "")
+        + &declare("raw", "raw", ", 'csv.escape-formulas' = 'false'");
+    let copy = tables.clone() + "INSERT INTO o SELECT * FROM t; INSERT INTO raw SELECT * FROM t";
+    sandbox.write("in.json", json.collect::<String>()).job(&copy).ok();
+    let unchanged = lines(&guarded, "") + &lines(&plain, "");
+    assert_eq!(sandbox.published("out"), lines(&guarded, "'") + &lines(&plain, ""));
+    assert_eq!(sandbox.published("raw"), unchanged);
+    assert_eq!(sandbox.job(&(tables + "SELECT * FROM o")).ok().stdout, format!("city,load\n{unchanged}"));
 }
 
 #[test]

@@ -66,3 +66,32 @@ fn a_time_that_is_often_missing_is_no_event_time() {
 fn whole_numbers_stay_whole_with_their_thousands_apart() {
     assert!(declared("n;x\r1.234;0,5\r7;1.234\r", 2).contains("( `n` BIGINT, `x` DOUBLE )"));
 }
+
+#[test]
+fn a_column_of_text_does_not_settle_the_decimal_mark() {
+    for other in
+        [["192.168.100.200", "192.168.100.21"], ["192.168.100.200", "10.100.100.100"], ["\"1,2\"", "\"3,4\""]]
+    {
+        for delimiter in [",", ";"].into_iter().filter(|&it| it == "," || !other[0].contains(',')) {
+            let declaration = declared(
+                format!("a{delimiter}volts\n{}{delimiter}3.350\n{}{delimiter}3.367\n", other[0], other[1]),
+                2,
+            );
+            assert!(
+                declaration.contains("( `a` STRING, `volts` DOUBLE )")
+                    && !declaration.contains("decimal-mark"),
+                "{declaration}"
+            );
+        }
+    }
+}
+
+#[test]
+fn it_looks_far_into_a_file_and_says_where_it_stopped() {
+    let rows = |count: usize| {
+        format!("{{\"gain\":1,\"pad\":\"{}\"}}\n", "x".repeat(20_000)).repeat(count) + "{\"gain\":0.5}\n"
+    };
+    assert!(declared(rows(300), 301).starts_with("CREATE TABLE `my` ( `gain` DOUBLE"));
+    let partly = Sandbox::new().write("in", rows(900)).run("infer in").ok().stdout;
+    assert!(partly.starts_with("-- Only the first 838 lines of in were looked at"), "{partly}");
+}

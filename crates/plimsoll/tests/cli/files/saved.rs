@@ -33,7 +33,6 @@ fn variants() -> Vec<(&'static str, Vec<u8>)> {
         ("UTF-16", utf16(&marked, u16::to_le_bytes)),
         ("UTF-16, big end first", utf16(&marked, u16::to_be_bytes)),
         ("UTF-16 with CR alone", utf16(&marked.replace('\n', "\r"), u16::to_le_bytes)),
-        ("UTF-16 with no mark", utf16(CLEAN, u16::to_le_bytes)),
     ];
     texts.into_iter().map(|(name, text)| (name, text.into_bytes())).chain(encoded).collect()
 }
@@ -82,10 +81,14 @@ fn a_padded_title_is_no_row_of_a_table_of_strings() {
 }
 
 #[test]
-fn windows_1252_is_recognised_and_any_other_encoding_is_asked_for() {
-    let finished = select(windows_1252(CLEAN), "").ok();
-    assert_eq!(finished.rows(), ROWS);
-    assert!(finished.stderr.contains("Windows-1252"), "{}", finished.stderr);
+fn an_encoding_that_no_mark_names_is_asked_for() {
+    for (content, name) in
+        [(windows_1252(CLEAN), "windows-1252"), (utf16(CLEAN, u16::to_le_bytes), "utf-16le")]
+    {
+        select(&content, "").fails_saying(&["in.csv", "--encoding"]);
+        assert_eq!(select(&content, &format!(", 'encoding' = '{name}'")).ok().rows(), ROWS);
+        Sandbox::new().write("in.csv", content).run("infer in.csv").fails_saying(&["in.csv", "--encoding"]);
+    }
 
     let moscow = b"city,load,ts\n\xcc\xee\xf1\xea\xe2\xe0 \xf1\xf2\xee\xeb\xe8\xf6\xe0,1,2024-03-13\n";
     select(moscow, "").fails_saying(&["line 2", "not valid UTF-8", "--encoding"]);
@@ -99,8 +102,9 @@ fn windows_1252_is_recognised_and_any_other_encoding_is_asked_for() {
 fn sort_leaves_the_bytes_of_windows_1252_as_they_are() {
     let sandbox = Sandbox::new();
     sandbox.write("in.csv", windows_1252("ville,arrivée\nÉvry,2\nNîmes,1\n"));
-    let output = sandbox.command("sort in.csv --time arrivée").output().unwrap();
+    let output = sandbox.command("sort in.csv --time 2").output().unwrap();
     assert_eq!(output.stdout, windows_1252("ville,arrivée\nNîmes,1\nÉvry,2\n"));
+    sandbox.run("sort in.csv --time arrivée").fails_saying(&["not valid UTF-8", "--encoding"]);
 }
 
 #[test]
@@ -129,7 +133,7 @@ fn a_sink_refuses_a_form_that_it_would_not_write() {
     copy(", 'csv.decimal-mark' = ','", "").fails_saying(&["'csv.decimal-mark' is for reading"]);
     copy("", "--encoding windows-1252").ok();
     assert!(sandbox.published("out").starts_with("Zürich,1234.5,"));
-    copy(", 'encoding' = 'UTF-8', 'csv.decimal-mark' = '.'", "").ok();
+    copy(", 'encoding' = 'UTF-8', 'csv.decimal-mark' = '.'", "--encoding windows-1252").ok();
 }
 
 #[test]
@@ -164,10 +168,7 @@ fn runs_and_round_trips_may_have_a_title_and_decimal_commas() {
     let plain = |text: &str| text.as_bytes().to_vec();
     let wide = |text: &str| utf16(&format!("\u{feff}{text}"), u16::to_le_bytes);
     let clean = results(&plain, &plain);
-    assert_eq!(
-        results(&|text| windows_1252(&format!("Mesures;;\n\n{}", with_decimal_commas(text))), &windows_1252),
-        clean
-    );
+    assert_eq!(results(&|text| plain(&format!("Mesures;;\n\n{}", with_decimal_commas(text))), &plain), clean);
     assert_eq!(
         results(&|text| wide(&format!("Measured in March\r\n{}", text.replace(',', "\t"))), &wide),
         clean
@@ -196,11 +197,14 @@ fn json_lines_may_end_in_cr_alone() {
 }
 
 #[test]
-fn a_json_field_in_another_case_is_not_null_unnoticed() {
-    let finished = select_json("{\"City\":\"a\",\"load\":1}\n").ok();
-    assert_eq!(finished.rows(), [",1.0"]);
-    assert!(finished.stderr.contains("field `City` is not read as `city`"), "{}", finished.stderr);
-    assert!(!select_json("{\"City\":\"a\",\"city\":\"b\"}\n").ok().stderr.contains("warning"));
+fn a_json_field_is_matched_as_a_header_is() {
+    let finished = select_json("{\"City\":\"a\",\"LOAD\":1}\n{\"city\":\"b\",\"_load\":2}\n").ok();
+    assert_eq!(finished.rows(), ["a,1.0", "b,2.0"]);
+    assert!(finished.stderr.contains("field `City` is read as `city`"), "{}", finished.stderr);
+    let both = "{\"City\":\"x\",\"city\":\"a\"}\n{\"city\":\"b\",\"City\":\"x\"}\n";
+    assert_eq!(select_json(both).ok().rows(), ["a,", "b,"]);
+    select_json("{\"City\":\"a\",\"CITY\":\"b\"}\n")
+        .fails_saying(&["both `City` and `CITY` could be `city`"]);
 }
 
 #[test]
@@ -208,4 +212,12 @@ fn the_numbers_that_python_adds_to_json_are_named() {
     select_json("{\"city\": \"Köln\", \"load\": NaN}\n").fails_saying(&["line 1", "JSON has no NaN"]);
     select_json("{\"load\": -Infinity}\n").fails_saying(&["line 1", "JSON has no Infinity"]);
     assert_eq!(select_json("{\"load\": \"-Infinity\"}\n").ok().rows(), [",-Infinity"]);
+}
+
+#[test]
+fn a_number_is_read_alike_whichever_columns_a_job_uses() {
+    let sql = "CREATE TABLE t (n DOUBLE, x DOUBLE) WITH ('connector' = 'filesystem', 'path' = 'in.csv', 'format' = 'csv');
+               SELECT n FROM t";
+    let finished = Sandbox::new().write("in.csv", "n;x\n1.234;0,5\n").job(sql).ok();
+    assert!(finished.rows() == ["1234.0"] && finished.stderr.contains("since '0,5'"), "{}", finished.stderr);
 }

@@ -67,20 +67,20 @@ fn a_format_and_a_zone_come_from_a_table_or_from_flags() {
 }
 
 #[test]
-fn numbers_that_look_like_dates_draw_a_warning() {
+fn numbers_that_look_like_dates_are_not_guessed() {
     let days = with_times(["45364.4166898148", "45363.4166666667", "45363.4166782407"]);
-    assert!(select(&days, "").ok().stderr.contains("say `spreadsheet`"));
+    select(&days, "").fails_saying(&["say `spreadsheet`"]);
+    assert!(select(&days, ", 'time-format' = 'epoch'").ok().stdout.contains("1970-01-01T12:36:04"));
     assert_eq!(select(&days, ", 'time-format' = 'spreadsheet'").ok().rows(), ROWS);
     let compact = with_times(["20240313100002", "20240312100000", "20240312100001"]);
-    assert!(select(&compact, "").ok().stderr.contains("say `yyyyMMddHHmmss`"));
+    select(&compact, "").fails_saying(&["say `yyyyMMddHHmmss`"]);
     assert_eq!(select(&compact, ", 'time-format' = 'yyyyMMddHHmmss'").ok().rows(), ROWS);
 }
 
 #[test]
 fn a_spreadsheets_days_are_noticed_beside_other_times_and_in_a_date() {
     let content = "ts;seen\ndays;\n45364,25;2024-03-13 07:00\n45364,5;2024-03-13 13:00\n";
-    let finished = sort(content, "--time ts --arrival seen").ok();
-    assert!(finished.stderr.contains("'45364,25' is read as time since 1970"), "{}", finished.stderr);
+    sort(content, "--time ts --arrival seen").fails_saying(&["'45364,25' is in doubt"]);
 
     let dates = |options: &str| {
         let sql = table("in.csv", options).replace("TIMESTAMP(3)", "DATE") + "SELECT ts FROM t";
@@ -95,4 +95,32 @@ fn with_two_columns_of_times_sort_asks_which() {
     sort("sent,seen\n2024-03-13,2024-03-14\n", "").fails_saying(&["--time", "sent, seen"]);
     let nested = "{\"n\":1,\"meta\":{\"ts\":\"2024-03-13\"}}\n{\"n\":2,\"meta\":{\"ts\":\"2024-03-12\"}}\n";
     assert!(sort(nested, "").ok().stdout.starts_with("{\"n\":2"));
+}
+
+#[test]
+fn a_date_and_a_time_in_two_columns_are_taken_together() {
+    let csv = "Date,Time,n\n2024-05-02,09:00:00,3\n2024-05-01,10:00:05,2\n2024-05-01,10:00:01,1\n";
+    let last_fields =
+        |finished: Finished| finished.ok().rows().iter().map(|row| &row[row.len() - 1..]).collect::<String>();
+    for flags in ["", "--time Date,Time", "--time 1,2"] {
+        assert_eq!(last_fields(sort(csv, flags)), "123");
+    }
+    assert_eq!(last_fields(sort(csv, "--time Date")), "213");
+    assert!(sort(csv, "").stderr.contains("going by `Date` and `Time`, where '2024-05-02 09:00:00' is"));
+    assert_eq!(sort(csv.replace("10:00:05", ""), "").ok().counts(), [3, 2, 0, 1]);
+    sort(csv.replace(':', "."), "").fails_saying(&["--time Date,Time"]);
+    let json = "{\"day\":\"2024-05-01\",\"at\":\"10:05\"}\n{\"day\":\"2024-05-01\",\"at\":\"9:01\"}\n";
+    assert!(sort(json, "").ok().stdout.ends_with("10:05\"}\n"));
+}
+
+#[test]
+fn one_file_settles_the_order_of_day_and_month_for_the_others() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a", "ts,n\n01/03/2024,3\n02/01/2024,1\n").write("b", "ts,n\n13/02/2024,2\n");
+    for files in ["a b", "b a"] {
+        assert_eq!(
+            sandbox.run(&format!("sort {files}")).ok().rows(),
+            ["02/01/2024,1", "13/02/2024,2", "01/03/2024,3"]
+        );
+    }
 }

@@ -12,6 +12,8 @@ use super::replay::{Candidate, Cost, Replay};
 use super::{TuneArgs, quantile, sorted};
 
 const USUAL_LATE_RATES: [f64; 2] = [0.01, 0.001];
+/// A job whose adaptive watermark leaves more than this late fails.
+pub const HOPELESS_SHARE: f64 = 0.25;
 const MOST_ROUND_DELAYS: usize = 5;
 
 #[derive(Serialize)]
@@ -37,6 +39,8 @@ pub struct Findings {
     /// The adaptive policy at `late_rate`, which the bursts and the keys also refer to.
     pub adaptive: Cost,
     pub best_fixed: Cost,
+    /// The adaptive policy, unless another of `policies` beats it or it leaves too many rows late.
+    pub suggested: Cost,
     /// What the best fixed delay leaves late if it sees the rows that are far ahead.
     pub best_fixed_late_with_far_ahead: u64,
     /// The largest first.
@@ -87,7 +91,9 @@ impl Findings {
         let delay_ms = replay.best_delay_ms(late_rate);
         let (exposed_ms, _) = replay.play_whole(&PolicySpec::Fixed { delay_ms });
         let (earliest_ms, latest_ms) = (replay.events_ms.iter().min(), replay.events_ms.iter().max());
-        let arrival = args.input.arrival.as_deref().filter(|_| has_arrivals);
+        let policies: Vec<Cost> = candidates(replay, args).into_iter().map(|it| replay.cost(it)).collect();
+        let adaptive = replay.cost(Candidate::Adaptive { late_rate });
+        let suggested = suggest(&policies, adaptive, late_rate);
         Self {
             input: trace.name.clone(),
             rows: rows as u64,
@@ -106,8 +112,9 @@ impl Findings {
             delay_ms: (!delays_ms.is_empty()).then(|| Distribution::of(&delays_ms)),
             lag_ms: Distribution::of(&replay.lags_ms),
             late_rate,
-            policies: candidates(replay, args).into_iter().map(|candidate| replay.cost(candidate)).collect(),
-            adaptive: replay.cost(Candidate::Adaptive { late_rate }),
+            policies,
+            adaptive,
+            suggested,
             best_fixed: replay.cost(Candidate::Fixed { delay_ms }),
             best_fixed_late_with_far_ahead: trace
                 .events_ms
@@ -117,7 +124,12 @@ impl Findings {
                 .count() as u64,
             bursts: bursts.iter().map(|burst| BurstFinding::new(burst, replay, &marks_ms)).collect(),
             keys: trace.keys.as_ref().map(|keys| keys.findings(replay, &marks_ms)),
-            advice: Advice::new(&replay.trace.time_name, arrival, late_rate, delay_ms),
+            advice: Advice::new(
+                &trace.columns[..1 + usize::from(has_arrivals)],
+                late_rate,
+                delay_ms,
+                suggested.candidate,
+            ),
         }
     }
 
@@ -141,6 +153,26 @@ impl BurstFinding {
             keys: keys.unwrap_or_default(),
         }
     }
+}
+
+fn suggest(policies: &[Cost], adaptive: Cost, late_rate: f64) -> Cost {
+    let is_beaten = |cost: &Cost, wait: fn(&Cost) -> f64| {
+        let (late, wait_ms) = (cost.late, wait(cost));
+        policies
+            .iter()
+            .any(|it| it.late <= late && wait(it) <= wait_ms && (it.late < late || wait(it) < wait_ms))
+    };
+    let flaws = |cost: &Cost| {
+        let is_over = cost.late_share
+            > if cost.candidate == adaptive.candidate { late_rate.max(HOPELESS_SHARE) } else { late_rate };
+        let beaten = [is_beaten(cost, |it| it.mean_wait_ms), is_beaten(cost, |it| it.median_wait_ms as f64)];
+        (beaten, is_over, cost.candidate != adaptive.candidate)
+    };
+    // K-slack cannot be declared.
+    let declarable = policies.iter().filter(|cost| cost.candidate != Candidate::KSlack);
+    *declarable
+        .min_by(|a, b| flaws(a).cmp(&flaws(b)).then(a.mean_wait_ms.total_cmp(&b.mean_wait_ms)))
+        .unwrap_or(&adaptive)
 }
 
 fn candidates(replay: &Replay, args: &TuneArgs) -> Vec<Candidate> {

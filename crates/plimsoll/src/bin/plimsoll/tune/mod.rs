@@ -2,6 +2,7 @@
 
 mod advice;
 mod clocks;
+mod files;
 mod findings;
 mod keys;
 mod page;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use plimsoll_connectors::files::Location;
 use plimsoll_connectors::{parse_duration, parse_share};
 
 use self::findings::Findings;
@@ -26,7 +28,8 @@ use crate::input::{InputArgs, refuse_writing_over};
 
 #[derive(Args)]
 pub struct TuneArgs {
-    /// CSV, JSON lines, Parquet or a log, in the order in which the rows arrived. `-` is standard input
+    /// CSV, JSON lines, Parquet or a log, in the order in which the rows arrived; or a folder or a glob of them.
+    /// `-` is standard input
     #[arg(value_name = "FILE")]
     file: PathBuf,
     /// The column that names each row's device, to find wrong clocks and the causes of late rows
@@ -49,9 +52,11 @@ pub struct TuneArgs {
 }
 
 pub fn tune(args: &TuneArgs) -> Result<(), Failure> {
-    let input = trace::locate(&args.file)?;
-    let read = if input.path == Path::new("-") { Path::new("/dev/stdin") } else { input.path.as_path() };
-    args.html.iter().try_for_each(|html| refuse_writing_over(html, "--html", [read]))?;
+    let input = Location::new(args.file.clone(), Path::new(""));
+    let read = if input.is_pipe() { vec![PathBuf::from("/dev/stdin")] } else { input.files()? };
+    args.html
+        .iter()
+        .try_for_each(|html| refuse_writing_over(html, "--html", read.iter().map(AsRef::as_ref)))?;
     let trace = Trace::read(input, args)?;
     let replay = Replay::new(&trace, args.late_rate);
     let findings = Findings::new(&replay, args);

@@ -1,19 +1,20 @@
 //! Reads a recording into memory: each row's event time, arrival time and key.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use arrow::array::{Array, AsArray, BinaryArray};
 use arrow::datatypes::{DataType, Field, TimestampMillisecondType};
 use indicatif::HumanCount;
 use plimsoll_connectors::files::{FileSource, Location};
-use plimsoll_connectors::format::{Decoder, Format, Reader, Shape, Span};
+use plimsoll_connectors::format::{Decoder, Format, Reader, Shape, Sniffed, Span, text_at_path};
 use plimsoll_engine::source::{Decoded, Reading, Source, SourceContext};
 use plimsoll_engine::{EVENT_TIME_RANGE_MS, Error, Result, add_rejects};
-use serde_json::Value;
 
 use super::TuneArgs;
+use super::advice::Column;
+use super::files::arrival_order;
 use crate::console;
 use crate::failure::Failure;
 use crate::input::{ARRIVAL, TIME};
@@ -24,12 +25,12 @@ pub const UNKNOWN_ARRIVAL: i64 = i64::MIN;
 const CHUNK_BYTES: usize = 1 << 20;
 const PIPE_POLL: Duration = Duration::from_millis(1);
 
-/// At least one row, in the order of the file.
+/// At least one row, in the order of arrival.
 #[derive(Default)]
 pub struct Trace {
     pub name: String,
-    /// That of the column with the event time.
-    pub time_name: String,
+    /// The event time, and any arrival.
+    pub columns: Vec<Column>,
     pub events_ms: Vec<i64>,
     /// Absent if no row has one.
     pub arrivals_ms: Option<Vec<i64>>,
@@ -58,45 +59,31 @@ impl Keys {
     }
 }
 
-/// The one file or pipe that `path` stands for.
-pub fn locate(path: &Path) -> Result<Location, Failure> {
-    let location = Location::new(path.into(), Path::new(""));
-    if location.is_pipe() {
-        return Ok(location);
-    }
-    match location.files()?.as_slice() {
-        [file] => Ok(Location::new(file.clone(), Path::new(""))),
-        files => Err(Failure::Usage(format!(
-            "{} stands for {} files. Each has its own watermark, so name one",
-            path.display(),
-            files.len()
-        ))),
-    }
-}
-
 impl Trace {
     pub fn read(mut location: Location, args: &TuneArgs) -> Result<Self, Failure> {
-        let mut reader = args.input.sniff(std::slice::from_mut(&mut location), args.key.as_deref())?.reader;
-        let key_reader = args.key.as_ref().and_then(|_| KeyReader::split_from(&mut reader));
+        let mut inputs = args.input.sniff(std::slice::from_mut(&mut location), args.key.as_deref())?;
+        let key_reader = args.key.as_ref().and_then(|_| KeyReader::split_from(&mut inputs.first.reader));
+        for input in &mut inputs.each {
+            input.sniffed.reader.wanted.truncate(inputs.first.reader.wanted.len());
+        }
         let mut trace = Self {
             name: location.name_of(&location.path),
-            time_name: args
-                .input
-                .time
-                .clone()
-                .unwrap_or_else(|| reader.columns[reader.wanted[0]].name().clone()),
+            columns: columns_of(&inputs.first),
             arrivals_ms: args.input.arrival.as_ref().map(|_| Vec::new()),
             keys: key_reader.as_ref().map(|_| Keys::default()),
             ..Self::default()
         };
-        let (source, started) =
-            (FileSource::new("the input", vec![location], reader, args.input.charset())?, Instant::now());
-        let read = each_chunk(&source, |decoded| {
+        let (source, started) = (inputs.into_source(vec![location], args.input.charset())?, Instant::now());
+        let mut files: Vec<Range<usize>> = Vec::new();
+        let read = each_chunk(&source, |file, decoded| {
+            files.resize(file + 1, trace.events_ms.len()..trace.events_ms.len());
             let rows = HumanCount(trace.events_ms.len() as u64);
             if console::wants_progress() {
                 console::show_message(format!("{rows} rows read"), started.elapsed());
             }
-            trace.append(decoded, key_reader.as_ref())
+            trace.append(decoded, key_reader.as_ref())?;
+            files[file].end = trace.events_ms.len();
+            Ok(())
         });
         console::clear_progress();
         read?;
@@ -110,7 +97,21 @@ impl Trace {
                 None => format!("{name} has no rows"),
             })));
         }
+        if files.len() > 1 {
+            trace.merge(&files);
+        }
         Ok(trace)
+    }
+
+    fn merge(&mut self, files: &[Range<usize>]) {
+        fn in_order<T: Copy>(values: &mut Vec<T>, order: &[usize]) {
+            *values = order.iter().map(|&row| values[row]).collect();
+        }
+        let arrivals_ms = self.arrivals_ms.as_ref().filter(|all| !all.contains(&UNKNOWN_ARRIVAL));
+        let order = arrival_order(files, arrivals_ms.unwrap_or(&self.events_ms));
+        in_order(&mut self.events_ms, &order);
+        self.arrivals_ms.iter_mut().for_each(|arrivals_ms| in_order(arrivals_ms, &order));
+        self.keys.iter_mut().for_each(|keys| in_order(&mut keys.of_rows, &order));
     }
 
     /// Whether the row's delay is known, as it is not where its arrival is missing among others that are there.
@@ -152,13 +153,26 @@ impl Trace {
     }
 }
 
-fn each_chunk(source: &FileSource, mut take: impl FnMut(Decoded) -> Result<()>) -> Result<()> {
+fn columns_of(Sniffed { reader, header, paths, .. }: &Sniffed) -> Vec<Column> {
+    let is_numbered = matches!(reader.format, Format::Csv(_)) && header.is_empty();
+    let name = |column: usize| {
+        format!("{}{}", if is_numbered { "column" } else { "" }, reader.columns[column].name())
+    };
+    let column = |(place, &column): (usize, &usize)| match reader.clock.filter(|_| place == 0) {
+        Some(clock) => Column::DateAndClock(name(column), name(clock)),
+        None if paths.contains(&name(column)) => Column::Path(name(column)),
+        None => Column::Named(name(column)),
+    };
+    reader.wanted.iter().enumerate().map(column).collect()
+}
+
+fn each_chunk(source: &FileSource, mut take: impl FnMut(usize, Decoded) -> Result<()>) -> Result<()> {
     let (control, bookmarks) = Default::default();
     let context = SourceContext { control, bookmarks, state_folder: None, run_id: 0 };
-    for mut partition in source.open(context)?.discover()? {
+    for (file, mut partition) in source.open(context)?.discover()?.into_iter().enumerate() {
         loop {
             match partition.read(CHUNK_BYTES)? {
-                Reading::Chunk(chunk) => take(chunk.decode()?)?,
+                Reading::Chunk(chunk) => take(file, chunk.decode()?)?,
                 Reading::Silent | Reading::Waiting => std::thread::sleep(PIPE_POLL),
                 Reading::End => break,
             }
@@ -180,8 +194,13 @@ impl KeyReader {
             return Some(Self::Json { path: reader.columns[place].name().clone() });
         }
         let columns = reader.columns.iter().map(|column| Field::new(column.name(), DataType::Utf8, true));
-        let keys =
-            Reader { columns: columns.collect(), wanted: vec![place], shape: Shape::Typed, ..reader.clone() };
+        let keys = Reader {
+            columns: columns.collect(),
+            wanted: vec![place],
+            clock: None,
+            shape: Shape::Typed,
+            ..reader.clone()
+        };
         Some(Self::Csv(Box::new(keys.decoder())))
     }
 
@@ -189,7 +208,7 @@ impl KeyReader {
         match self {
             Self::Json { path } => Ok(records
                 .iter()
-                .map(|record| json_key(record?, path))
+                .map(|record| text_at_path(record?, path))
                 .map(Option::unwrap_or_default)
                 .collect()),
             Self::Csv(decoder) => {
@@ -209,14 +228,5 @@ impl KeyReader {
                 Ok((0..spans.len()).map(key).collect())
             }
         }
-    }
-}
-
-fn json_key(record: &[u8], path: &str) -> Option<String> {
-    let object: Value = serde_json::from_slice(record).ok()?;
-    match object.get(path).or_else(|| path.split('.').try_fold(&object, |inner, name| inner.get(name)))? {
-        Value::Null => None,
-        Value::String(text) => Some(text.clone()),
-        other => Some(other.to_string()),
     }
 }

@@ -5,7 +5,7 @@ use plimsoll_connectors::text::printable;
 use serde::Serialize;
 
 use super::clocks::FAR_AHEAD_MS;
-use super::findings::{BurstFinding, Distribution, Findings};
+use super::findings::{BurstFinding, Distribution, Findings, HOPELESS_SHARE};
 use super::keys::{KeyFindings, KeyShare};
 use super::replay::{Candidate, Cost};
 
@@ -160,7 +160,7 @@ pub fn label(candidate: Candidate) -> String {
 
 fn policy_row(cost: &Cost, findings: &Findings) -> Row {
     let remark = match cost.candidate {
-        candidate if candidate == findings.adaptive.candidate => "suggested".into(),
+        candidate if candidate == findings.suggested.candidate => "suggested".into(),
         candidate if candidate == findings.best_fixed.candidate => {
             format!("best for {}, in hindsight", percent(findings.late_rate))
         }
@@ -251,6 +251,9 @@ fn advice(findings: &Findings) -> [(String, String); 2] {
     let in_bursts: u64 = findings.bursts.iter().map(|burst| burst.rows).sum();
     let excess = match adaptive.late as f64 {
         late if late <= budget => String::new(),
+        _ if adaptive.late_share > HOPELESS_SHARE => " So the rows are not in the order in which they arrived: they may \
+             be newest first, or sorted by another column. Run a job on them with --exact, which leaves none late."
+            .into(),
         late if in_bursts as f64 >= (late - budget) / 2.0 => format!(
             " That is over {rate}, because a burst gives no warning. To be ready for the next, set \
              'scan.watermark.min-wait' = '{}'.",
@@ -261,12 +264,30 @@ fn advice(findings: &Findings) -> [(String, String); 2] {
             count(budget as u64, "late row")
         ),
     };
-    let suggested = format!(
+    let of_adaptive = format!(
         "The adaptive watermark needs no hindsight. Here it leaves {} late, with a mean wait of {}.{excess}",
         percent(adaptive.late_share),
         duration(adaptive.mean_wait_ms),
     );
-    [(fixed, printable(&advice.fixed_watermark)), (suggested, printable(&advice.watermark))]
+    let suggested = &findings.suggested;
+    if suggested.candidate == adaptive.candidate {
+        return [(fixed, printable(&advice.fixed_watermark)), (of_adaptive, printable(&advice.watermark))];
+    }
+    let guard = match suggested.candidate {
+        Candidate::Fixed { delay_ms } if findings.far_ahead > 0 => format!(
+            " Rows far ahead would ruin it, though: against them, keep the line above and set both \
+             'scan.watermark.min-wait' and 'scan.watermark.max-wait' to '{}'.",
+            option_value(delay_ms)
+        ),
+        Candidate::Fixed { .. } => " It was chosen with hindsight, and will not adapt.".into(),
+        _ => String::new(),
+    };
+    let of_other = format!(
+        "On this recording another policy does better, with {} late and a mean wait of {}.{guard}",
+        percent(suggested.late_share),
+        duration(suggested.mean_wait_ms),
+    );
+    [(of_adaptive, printable(&advice.adaptive_watermark)), (of_other, printable(&advice.watermark))]
 }
 
 fn option_value(ms: i64) -> String {
