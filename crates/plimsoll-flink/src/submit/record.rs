@@ -224,7 +224,11 @@ mod tests {
         let (folder, path) = (Folder::open(Some(state.path())).unwrap(), state.path().join(RECORD));
         fs::write(&path, FORMAT_1).unwrap();
         folder.save(&folder.load().unwrap().unwrap()).unwrap();
-        let saved: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        let mut saved: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        for log in ["late", "rejected"] {
+            // A record need not say which file it was that had the log's name.
+            saved["totals"][log].as_object_mut().unwrap().remove("last_file");
+        }
         assert_eq!(saved, serde_json::from_str::<Value>(FORMAT_1).unwrap());
 
         fs::write(&path, r#"{"job": [], "format": 2}"#).unwrap();

@@ -31,6 +31,10 @@ fn ask_flink(request: &[u8]) -> io::Result<Vec<u8>> {
 fn serve(mut client: TcpStream, faults: &Mutex<Faults>) -> io::Result<()> {
     let (mut reader, mut head) = (BufReader::new(&client), String::new());
     while reader.read_line(&mut head)? > 2 {}
+    if !head.ends_with("\r\n\r\n") {
+        // The client was killed, and Flink would wait for the rest.
+        return Ok(());
+    }
     let length =
         head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut request = head.replacen("\r\n", "\r\nConnection: close\r\n", 1).into_bytes();
@@ -76,7 +80,8 @@ fn neither_a_late_submission_nor_a_false_404_makes_a_second_job() {
     let late = take_held();
     drop(first);
     faults.lock().unwrap().holds_submission = true;
-    let second = sandbox.start(&format!("{command} --detach"));
+    let mut second = sandbox.start(&format!("{command} --detach"));
+    second.wait_until_it_says("looking for the job");
     ask_flink(&take_held()).unwrap();
     let id = second.wait().ok().summary["flink_job"].clone();
     assert!(String::from_utf8_lossy(&ask_flink(&late).unwrap()).contains("called off"));

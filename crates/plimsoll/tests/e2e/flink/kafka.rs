@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::run::{sorted, take_turn};
 use super::{rest, url};
-use crate::harness::{Sandbox, wait_until};
+use crate::harness::{Running, Sandbox, wait_until};
 use crate::kafka::topic::{BOUNDED, Topic, address};
 use crate::services::{KAFKA, setting, unique};
 
@@ -55,6 +55,22 @@ fn sasl_over_tls_works_and_the_password_shows_nowhere() {
     let said = sandbox.run(&command()).ok().stderr;
     assert_eq!(output.read(), ["7"]);
     assert!(!(said + &sandbox.read("state/run.json")).contains(password));
+}
+
+#[test]
+fn formulas_in_messages_are_treated_as_they_are_here() {
+    let (_broker, input, _turn) = (KAFKA.share(), Topic::new(1), take_turn());
+    input.load(0, "=A1\n'=A1\n");
+    let [here, there] = ["run job.sql".into(), command()].map(|command| {
+        let output = Topic::new(1);
+        let tables = input.table("t", "s STRING", BOUNDED) + &output.table("u", "s STRING, letters INT", "");
+        Sandbox::new()
+            .write("job.sql", tables + "INSERT INTO u SELECT s, CHAR_LENGTH(s) FROM t")
+            .run(&command)
+            .ok();
+        output.read()
+    });
+    assert_eq!((there.len(), there), (2, here));
 }
 
 #[test]
@@ -107,33 +123,38 @@ fn a_resume_fails_at_rows_that_kafka_has_deleted_or_on_request_reads_all_that_is
     run(0..4, "--detach").fails_saying(&[&gap, "'scan.on-data-loss' = 'continue'"]);
     assert!(output.read().iter().all(|row| row.starts_with("4,")));
 
-    run(0..0, "--detach").ok();
+    let warned = run(0..0, "--detach").ok().stderr;
     wait_until("the rest has come", || output.read().len() >= 11);
-    let said = run(0..0, "--stop").ok();
-    assert_eq!((said.stderr.matches(&gap).count(), said.counts()), (4, [11, 11, 0, 0]), "{}", said.stderr);
-    assert!(said.stderr.contains("has been deleted and made again"), "{}", said.stderr);
+    let stopped = run(0..0, "--stop").ok();
+    let said = warned + &stopped.stderr;
+    assert_eq!((said.matches(&gap).count(), stopped.counts()), (4, [11, 11, 0, 0]), "{said}");
+    assert!(said.contains("has been deleted and made again"), "{said}");
     let expected = "0,3 0,4 1,3 1,4 2,3 2,4 3,3 3,4 4,100 4,3 4,4";
     assert_eq!(sorted(&output.read().join("\n")).join(" "), expected);
 }
 
-/// Writes a job that prints the topics which this makes, and returns the first of them.
-fn matching(sandbox: &Sandbox) -> (Topic, impl Fn(&str) -> Topic) {
+/// Starts a job that prints the topics which the function makes, and `named`. It has read the first of those.
+fn start_matching(sandbox: &Sandbox, named: &Topic) -> (Running, Topic, impl Fn(&str) -> Topic + use<>) {
     let stem = unique("matching");
     let first = Topic::create(format!("{stem}-a"), 1, &[]);
-    let job = first
-        .select_numbers(", 'scan.topic-partition-discovery.interval' = '500 ms'")
+    let matching = first
+        .table("t", "n INT", ", 'scan.topic-partition-discovery.interval' = '500 ms'")
         .replace(&format!("'topic' = '{stem}-a'"), &format!("'topic-pattern' = '{stem}-.*'"));
-    sandbox.write("job.sql", format!("SET 'execution.checkpointing.interval' = '500 ms'; {job}"));
-    (first, move |end: &str| Topic::create(format!("{stem}-{end}"), 1, &[]))
+    let job = format!(
+        "SET 'execution.checkpointing.interval' = '500 ms'; {matching} {}
+         SELECT n FROM t UNION ALL SELECT n FROM u",
+        named.table("u", "n INT", "")
+    );
+    first.load(0, "1\n");
+    let mut running = sandbox.write("job.sql", job).start(&command());
+    assert_eq!([running.line(), running.line()], ["n", "1"]);
+    (running, first, move |end: &str| Topic::create(format!("{stem}-{end}"), 1, &[]))
 }
 
 #[test]
 fn a_resume_fails_at_a_new_topic_that_is_already_trimmed() {
     let (_broker, sandbox, _turn) = (KAFKA.share(), Sandbox::new(), take_turn());
-    let (first, create) = matching(&sandbox);
-    first.load(0, "1\n");
-    let mut running = sandbox.start(&command());
-    assert_eq!([running.line(), running.line()], ["n", "1"]);
+    let (running, _, create) = start_matching(&sandbox, &Topic::new(1));
     running.signal(Signal::INT);
     running.wait().ok();
 
@@ -143,25 +164,19 @@ fn a_resume_fails_at_a_new_topic_that_is_already_trimmed() {
 }
 
 #[test]
-fn matching_topics_come_and_go_but_a_running_job_fails_at_one_that_is_made_again() {
-    let (_broker, sandbox, _turn) = (KAFKA.share(), Sandbox::new(), take_turn());
-    let (first, create) = matching(&sandbox);
-    first.load(0, "1\n");
-    let mut running = sandbox.start(&command());
-    assert_eq!([running.line(), running.line()], ["n", "1"]);
-
+fn matching_topics_come_and_go_but_a_running_job_fails_at_a_named_one_that_is_made_again() {
+    let (_broker, named, sandbox, _turn) = (KAFKA.share(), Topic::new(1), Sandbox::new(), take_turn());
+    let (mut running, first, create) = start_matching(&sandbox, &named);
     first.delete();
     let second = create("b");
-    for row in ["2", "3", "4"] {
-        second.load(0, row);
+    for (topic, row) in [(&second, "2"), (&named, "3"), (&second, "4")] {
+        topic.load(0, row);
         assert_eq!(running.line(), row);
     }
 
-    second.delete();
-    create("b").load(0, &lines(5..10));
-    let ended = running.wait();
-    assert_eq!(ended.stdout, "");
-    ended.fails_saying(&[&format!("{} partition 0 has been deleted", second.name)]);
+    named.delete();
+    Topic::create(named.name.clone(), 1, &[]).load(0, &lines(5..10));
+    running.wait().fails_saying(&[&named.name]);
 }
 
 #[test]

@@ -108,12 +108,27 @@ final class Frontier {
         return clamp(Math.max(paceRows, 4 * mostRefutedVotes), MIN_QUORUM, MAX_QUORUM);
     }
 
+    /** The watermark cannot come back, so the harm of a false jump grows with its length. */
+    private long votesForJumpTo(long eventMs) {
+        long stepMs = saturatingSub(eventMs, newestMs);
+        if (stepMs <= MAX_SHORT_JUMP_MS) {
+            return 0;
+        }
+        // The doubted rows' stride counts too, since the stream may have turned sparse.
+        long doubtedStrideMs = doubtedMs.size() < 2 ? 0 : Long.MAX_VALUE;
+        Long beforeMs = null;
+        for (long timeMs : doubtedMs) {
+            if (beforeMs != null) {
+                doubtedStrideMs = Math.min(doubtedStrideMs, saturatingSub(timeMs, beforeMs));
+            }
+            beforeMs = timeMs;
+        }
+        return (long) Math.sqrt(stepMs / Math.max(Math.max(doubtedStrideMs, strideMs), 1));
+    }
+
     /** Counts a row that was out of reach. The turn numbers the rows that were not behind. */
     void vote(long eventMs, long arrivalMs, long turn) {
-        // The watermark cannot come back, so the harm of a false jump grows with its length.
-        long stepMs = saturatingSub(eventMs, newestMs);
-        long strides = stepMs > MAX_SHORT_JUMP_MS ? stepMs / Math.max(strideMs, 1) : 0;
-        long quorum = clamp((long) Math.sqrt(strides), quorum(), MAX_QUORUM);
+        long quorum = clamp(Math.min(votesForJumpTo(eventMs), turn), quorum(), MAX_QUORUM);
         long vetoes = saturatingMul(VETO, Math.max(turn - lastTurn - 1, 0));
         if (vetoes >= votes) {
             refute();

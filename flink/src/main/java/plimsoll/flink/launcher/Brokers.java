@@ -36,6 +36,10 @@ final class Brokers implements AutoCloseable {
         admin = AdminClient.create(properties);
     }
 
+    Brokers(AdminClient admin) {
+        this.admin = admin;
+    }
+
     static Properties properties(JsonNode table) {
         Properties properties = new Properties();
         table.get("properties").properties().forEach(set -> properties.put(set.getKey(), set.getValue().asText()));

@@ -113,7 +113,7 @@ final class Cells {
     }
 
     private static Row row(String text, RowType type, String column) throws BadRecord, IOException {
-        JsonObject members = new JsonObject(text, type.getFieldNames());
+        JsonObject members = new JsonObject(text, type.getFieldNames(), type.getFieldNames());
         Row row = new Row(type.getFieldCount());
         for (int index = 0; index < row.getArity(); index++) {
             RowType.RowField field = type.getFields().get(index);

@@ -3,6 +3,7 @@ package plimsoll.flink.launcher;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.time.Instant;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashSet;
 import java.util.List;
@@ -42,6 +43,7 @@ final class Decoder {
     private final String unit;
     private final Column[] columns;
     private final Set<String> storedNames = new HashSet<>();
+    private final List<String> wantedNames = new ArrayList<>();
     private final Csv csv;
     private final int width;
     private final boolean hasHeader;
@@ -63,6 +65,7 @@ final class Decoder {
                 .mapToObj(index -> new Column(table.get("columns").get(index), type.getTypeAt(index), layout))
                 .toArray(Column[]::new);
         table.path("stored").forEach(name -> storedNames.add(name.asText()));
+        Arrays.stream(columns).filter(column -> column.place >= 0).forEach(column -> wantedNames.add(column.name));
         JsonNode format = table.get("format");
         csv = format.get("name").asText().equals("csv") ? new Csv(format) : null;
         width = layout.get("width").asInt();
@@ -197,7 +200,7 @@ final class Decoder {
 
     private JsonObject members(String text) throws BadRecord {
         try {
-            return new JsonObject(text, storedNames);
+            return new JsonObject(text, storedNames, wantedNames);
         } catch (JsonProcessingException bad) {
             throw new BadRecord("bad JSON: " + bad.getOriginalMessage().split(" \\(start marker|\n", 2)[0]);
         } catch (IOException bad) {

@@ -12,10 +12,13 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonToken;
 final class JsonObject {
     private final Map<String, String> members = new LinkedHashMap<>();
     private final Collection<String> columns;
+    private final Collection<String> wanted;
     /** The loose spelling of each key that is no column's name. Null until a column is found missing. */
     private Map<String, String> strays;
 
-    JsonObject(String text, Collection<String> columns) throws IOException {
+    /** A field that could be several of the {@code wanted} columns is the first. */
+    JsonObject(String text, Collection<String> columns, Collection<String> wanted) throws IOException {
+        this.wanted = wanted;
         this.columns = columns;
         try (JsonParser parser = Json.MAPPER.createParser(text)) {
             if (parser.nextToken() != JsonToken.START_OBJECT) {
@@ -61,14 +64,18 @@ final class JsonObject {
         String loose = strays.isEmpty() ? "" : loosely(column);
         String found = null;
         for (Map.Entry<String, String> stray : strays.entrySet()) {
-            if (!loose.isEmpty() && stray.getValue().equals(loose)) {
+            if (!loose.isEmpty() && stray.getValue().equals(loose) && isFirstLike(column, loose)) {
                 if (found != null) {
-                    throw new BadRecord("more than one field could be `" + column + "`");
+                    throw new BadRecord("both `" + found + "` and `" + stray.getKey() + "` could be `" + column + "`");
                 }
                 found = stray.getKey();
             }
         }
         return found;
+    }
+
+    private boolean isFirstLike(String column, String loose) {
+        return wanted.stream().takeWhile(name -> !name.equals(column)).noneMatch(name -> loosely(name).equals(loose));
     }
 
     /** The name without its case, spaces and punctuation. */

@@ -76,7 +76,7 @@ final class KafkaInput implements Source<Row, KafkaPartitionSplit, KafkaSourceEn
                 saved.initialDiscoveryFinished());
         // A bounded table's partitions are fixed at the first start.
         boolean isSettled = isBounded && saved.initialDiscoveryFinished();
-        KafkaSubscriber subscriber = isSettled ? admin -> Set.of() : topics.subscriber();
+        KafkaSubscriber subscriber = admin -> isSettled ? Set.of() : topics.partitions(new Brokers(admin));
         OffsetsInitializer bound = isBounded ? KafkaOffsets.bound(table) : new NoStoppingOffsetsInitializer();
         return new KafkaSourceEnumerator(
                 subscriber, KafkaOffsets.start(table), bound, settings, context, getBoundedness(), kept) {

@@ -2,9 +2,11 @@ package plimsoll.flink.launcher;
 
 import java.util.Collection;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.regex.Pattern;
-import org.apache.flink.connector.kafka.source.enumerator.subscriber.KafkaSubscriber;
+import java.util.stream.Collectors;
+import org.apache.flink.kafka.shaded.org.apache.kafka.clients.admin.TopicDescription;
 import org.apache.flink.kafka.shaded.org.apache.kafka.common.TopicPartition;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 
@@ -51,9 +53,17 @@ final class Topics {
         }
     }
 
-    KafkaSubscriber subscriber() {
-        return pattern == null
-                ? KafkaSubscriber.getTopicListSubscriber(names)
-                : KafkaSubscriber.getTopicPatternSubscriber(pattern);
+    /** The connector's own search restarts the job if a matching topic is deleted while it looks. */
+    Set<TopicPartition> partitions(Brokers brokers) {
+        List<String> required = pattern == null ? names : List.of();
+        List<String> wanted = pattern == null
+                ? names
+                : brokers.topicNames().stream().filter(this::includes).collect(Collectors.toList());
+        Map<String, TopicDescription> found = brokers.describe(wanted, required);
+        requireAmong(found.keySet(), required);
+        return found.values().stream()
+                .flatMap(topic -> topic.partitions().stream()
+                        .map(partition -> new TopicPartition(topic.name(), partition.partition())))
+                .collect(Collectors.toSet());
     }
 }
