@@ -1,6 +1,6 @@
 """Writes the Parquet files in this folder. It needs pyarrow and duckdb."""
 
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import duckdb
@@ -19,7 +19,7 @@ write(
     {
         "far": far,
         "fine": pa.array([1_700_000_000_123_456_789, -1, None], pa.timestamp("ns")),
-        "zoned": [datetime(2024, 6, 1, 12, tzinfo=timezone.utc)] * 3,
+        "zoned": [datetime(2024, 6, 1, 12, tzinfo=UTC)] * 3,
         "nested": pa.array([[{"ts": far[0]}], [None], None], pa.list_(inside)),
     },
     use_deprecated_int96_timestamps=True,

@@ -128,7 +128,7 @@ final class Frontier {
 
     /** Counts a row that was out of reach. The turn numbers the rows that were not behind. */
     void vote(long eventMs, long arrivalMs, long turn) {
-        long quorum = clamp(Math.min(votesForJumpTo(eventMs), turn), quorum(), MAX_QUORUM);
+        long quorum = clamp(Math.min(votesForJumpTo(eventMs), Math.max(turn - votes, 0)), quorum(), MAX_QUORUM);
         long vetoes = saturatingMul(VETO, Math.max(turn - lastTurn - 1, 0));
         if (vetoes >= votes) {
             refute();
