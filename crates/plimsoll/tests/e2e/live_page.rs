@@ -117,8 +117,12 @@ fn the_page_shows_the_figures_of_the_summary_and_names_as_text() {
 
 /// Follows the folder `in`, whose rows are times in milliseconds.
 fn following(sandbox: &Sandbox, idle_timeout: &str) -> (Running, Served) {
+    following_by(sandbox, "ts - INTERVAL '1' DAY", idle_timeout)
+}
+
+fn following_by(sandbox: &Sandbox, watermark: &str, idle_timeout: &str) -> (Running, Served) {
     let job = format!(
-        "CREATE TABLE t (ms BIGINT, ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS ts - INTERVAL '1' DAY)
+        "CREATE TABLE t (ms BIGINT, ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS {watermark})
          WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv',
                'source.monitor-interval' = '50 ms', 'scan.watermark.idle-timeout' = '{idle_timeout}');
          SELECT ms FROM t;"
@@ -155,7 +159,7 @@ fn rotated_files_are_counted_with_the_one_that_continues_them() {
         let rows = (0..60).map(|minute| format!("{}\n", (60 * hour + minute) * 60_000));
         sandbox.write(&format!("in/{hour:02}.csv"), rows.collect::<String>());
     }
-    let (_running, served) = following(&sandbox, "1 h");
+    let (_running, served) = following_by(&sandbox, "ADAPTIVE_WATERMARK(ts)", "1 h");
     let browser = Browser::open(&served.url);
     browser.wait_for("#watermarks p.muted", "These are 16 of 30: 29 read, 1 silent.");
     let rows = browser.texts("#watermarks tbody tr");

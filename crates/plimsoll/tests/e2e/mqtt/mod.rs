@@ -182,10 +182,12 @@ fn kills_lose_nothing() {
         std::thread::sleep(Duration::from_millis(20 + round * 37 % 120));
     }
     let job = sandbox.start(RESUMABLE);
-    let last = format!("\n{}\n", ROUNDS * ROWS - 1);
+    // Only this job can give the last row, so it is ready for a signal by then.
+    publish(&topic, ROUNDS * ROWS..ROUNDS * ROWS + 1);
+    let last = format!("\n{}\n", ROUNDS * ROWS);
     wait_until("the last row is out", || sandbox.published("out").contains(&last));
     stop(job);
-    assert_eq!(without_repeats(&sandbox.published("out")), lines(0..ROUNDS * ROWS));
+    assert_eq!(without_repeats(&sandbox.published("out")), lines(0..ROUNDS * ROWS + 1));
 }
 
 #[test]
@@ -207,14 +209,15 @@ fn large_messages_pass_and_the_journal_is_trimmed() {
 
 #[test]
 fn a_blocked_output_neither_breaks_the_connection_nor_loses_a_message() {
-    const ROWS: usize = 3000;
+    // More bytes than the job holds, and no more messages than Mosquitto queues.
+    const ROWS: usize = 1000;
     let (_broker, sandbox, topic) = (MOSQUITTO.share(), Sandbox::new(), unique("blocked"));
     let options = plain() + ", 'keep-alive' = '2s', 'source.max-backlog' = '64KB'";
     let job = table("t", &topic, &options).replace("n BIGINT", "n STRING") + "SELECT n FROM t;";
     let mut child = sandbox.write("job.sql", job).command("run job.sql").spawn().unwrap();
     let (mut stdout, mut stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
     stderr.read_exact(&mut [0; "subscribed".len()]).unwrap();
-    let rows: String = (0..ROWS).map(|n| format!("{n:09999}\n")).collect();
+    let rows: String = (0..ROWS).map(|n| format!("{n:029999}\n")).collect();
     send(&topic, &["-l"], &rows);
     std::thread::sleep(Duration::from_secs(5));
     let mut printed = vec![0; 2 + rows.len()];
