@@ -59,8 +59,8 @@ pub struct Checkpoints {
 
 fn options(state_folder: PathBuf) -> Options {
     let mut options = Options { threads: NonZero::<usize>::MIN, ..Options::default() };
-    options.ledger.late_file = state_folder.join("late.jsonl");
-    options.ledger.rejects_file = state_folder.join("rejects.jsonl");
+    options.dead_letters.late_file = state_folder.join("late.jsonl");
+    options.dead_letters.rejects_file = state_folder.join("rejects.jsonl");
     Options { state_folder: Some(state_folder), ..options }
 }
 

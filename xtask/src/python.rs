@@ -9,6 +9,11 @@ use crate::{process, workspace};
 
 /// Returns its interpreter.
 pub fn install() -> Result<PathBuf> {
+    install_from("requirements.txt")
+}
+
+/// The same, with the packages of another list beside that one.
+pub fn install_from(list: &str) -> Result<PathBuf> {
     let venv = workspace::root().join("target/venv");
     if !venv.join("bin/pip").exists() {
         process::output(Command::new("python3").args(["-m", "venv"]).arg(&venv))
@@ -18,7 +23,7 @@ pub fn install() -> Result<PathBuf> {
     process::output(
         Command::new(&python)
             .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"])
-            .arg(workspace::root().join("xtask/requirements.txt")),
+            .arg(workspace::root().join("xtask").join(list)),
     )
     .context("cannot install the Python packages")?;
     Ok(python)

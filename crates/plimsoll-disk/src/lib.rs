@@ -3,13 +3,15 @@
 //! This crate is internal to plimsoll, and its interface may change in any release.
 
 mod side_file;
+pub mod simulation;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
 pub use self::side_file::{SideFile, Unsynced, Written};
+use self::simulation::{Request, ask};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -35,17 +37,48 @@ pub fn private_file() -> OpenOptions {
     options
 }
 
+/// Makes the bytes of the file, which is at `path`, durable. Its name is so once its folder has been synced.
+pub fn sync_file(file: &File, path: &Path) -> Result<()> {
+    sync_data(file, path).map_err(cannot("sync", path))
+}
+
+fn sync_data(file: &File, path: &Path) -> io::Result<()> {
+    ask(Request::SyncFile, path).unwrap_or_else(|| file.sync_data())
+}
+
+/// The same for a file that is not open.
+pub fn sync_path(path: &Path) -> Result<()> {
+    sync_file(&File::open(path).map_err(cannot("sync", path))?, path)
+}
+
+/// Writes state to the file, which is at `path`.
+pub fn write_at(file: &File, path: &Path, bytes: &[u8], offset: u64) -> Result<()> {
+    let written = ask(Request::Write, path).unwrap_or(Ok(())).and_then(|()| file.write_all_at(bytes, offset));
+    written.map_err(cannot("spill or save state in", path))
+}
+
 /// Makes the creation, renaming and removal of files in `folder` durable.
 pub fn sync_folder(folder: &Path) -> Result<()> {
-    File::open(folder).and_then(|open| open.sync_all()).map_err(cannot("sync", folder))
+    ask(Request::SyncFolder, folder)
+        .unwrap_or_else(|| File::open(folder)?.sync_all())
+        .map_err(cannot("sync", folder))
 }
 
 /// Makes the folder and any missing parents, durably and closed to other users. One that exists keeps its mode.
 pub fn create_folder(folder: &Path) -> Result<()> {
+    create_folder_as(folder, 0o700)
+}
+
+/// The same, open to whom the umask allows.
+pub fn create_output_folder(folder: &Path) -> Result<()> {
+    create_folder_as(folder, 0o777)
+}
+
+fn create_folder_as(folder: &Path, mode: u32) -> Result<()> {
     let missing: Vec<&Path> = folder.ancestors().take_while(|path| *path != "" && !path.exists()).collect();
     DirBuilder::new()
         .recursive(true)
-        .mode(0o700)
+        .mode(mode)
         .create(folder)
         .map_err(cannot("create the folder", folder))?;
     missing.into_iter().try_for_each(|made| sync_folder(folder_of(made)))
@@ -58,7 +91,7 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> R
     let draft = path.with_file_name(format!(".{kind}.draft"));
     let written = private_file().write(true).truncate(true).open(&draft).and_then(|mut file| {
         fill(&mut file)?;
-        file.sync_all()?;
+        sync_data(&file, &draft)?;
         fs::rename(&draft, path)
     });
     if written.is_err() {

@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, cannot, folder_of, private_file, sync_folder};
+use crate::{Result, cannot, folder_of, private_file, sync_file, sync_folder};
 
 /// What a checkpoint keeps of a side file.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub struct Unsynced(Arc<File>, PathBuf);
 impl Unsynced {
     pub fn sync(self) -> Result<()> {
         let Self(file, path) = self;
-        file.sync_data().map_err(cannot("sync", &path))?;
+        sync_file(&file, &path)?;
         sync_folder(folder_of(&path))
     }
 }

@@ -8,8 +8,8 @@ use arrow::compute::interleave;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 
+use crate::batch::batch_of;
 use crate::error::Result;
-use crate::flow::batch_of;
 use crate::keys::prefetch_all;
 
 /// A short value is copied as a block of this length, past its end, which needs no call to `memcpy`.

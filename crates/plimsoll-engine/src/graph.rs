@@ -7,7 +7,7 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use plimsoll_time::PolicySpec;
 
-use crate::operator::{Blueprint, Identity};
+use crate::operator::{Identity, OperatorFactory};
 use crate::operators::{Output, Projection, RemovedSinks};
 use crate::source::Source;
 
@@ -73,7 +73,7 @@ pub enum Stream {
 #[derive(Clone)]
 pub(crate) struct Node {
     pub identity: Identity,
-    pub blueprint: Arc<dyn Blueprint>,
+    pub factory: Arc<dyn OperatorFactory>,
     pub inputs: Vec<Stream>,
     /// The table that it writes, if it is an output.
     pub table: Option<String>,
@@ -94,15 +94,10 @@ impl Graph {
     }
 
     /// Only a serial operator may have more than one input.
-    pub fn add(&mut self, blueprint: impl Blueprint + 'static, inputs: &[Stream]) -> Stream {
+    pub fn add(&mut self, factory: impl OperatorFactory + 'static, inputs: &[Stream]) -> Stream {
         let index = self.nodes.len();
-        let identity = Identity { index, name: format!("{}#{}", blueprint.name(), index + 1).into() };
-        self.nodes.push(Node {
-            identity,
-            blueprint: Arc::new(blueprint),
-            inputs: inputs.to_vec(),
-            table: None,
-        });
+        let identity = Identity { index, name: format!("{}#{}", factory.name(), index + 1).into() };
+        self.nodes.push(Node { identity, factory: Arc::new(factory), inputs: inputs.to_vec(), table: None });
         Stream::Operator(index)
     }
 
@@ -113,7 +108,7 @@ impl Graph {
     /// The local files that the job would read now.
     pub fn files(&self) -> Vec<PathBuf> {
         let of_tables = self.tables.iter().flat_map(|table| table.source.files());
-        of_tables.chain(self.nodes.iter().flat_map(|node| node.blueprint.files())).collect()
+        of_tables.chain(self.nodes.iter().flat_map(|node| node.factory.files())).collect()
     }
 
     pub fn add_output(&mut self, table: &str, output: Output, input: Stream) {
@@ -125,7 +120,7 @@ impl Graph {
     pub fn schema(&self, stream: Stream) -> SchemaRef {
         match stream {
             Stream::Table(index) => self.tables[index].columns.schema.clone(),
-            Stream::Operator(index) => self.nodes[index].blueprint.schema(),
+            Stream::Operator(index) => self.nodes[index].factory.schema(),
         }
     }
 

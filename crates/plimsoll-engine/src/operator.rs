@@ -3,16 +3,18 @@
 use std::any::Any;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use plimsoll_tuning::Role;
 
+use crate::control::Control;
 use crate::error::Result;
-use crate::flow::Flow;
+pub use crate::flow::Identity;
+use crate::flow::StreamBatch;
+use crate::memory::Charge;
 use crate::refusals::Refusals;
-use crate::runtime::Control;
-use crate::state::{Part, Pending, Signature};
+use crate::state::{KeyGroupSnapshot, Pending, Signature};
+use crate::store::Storage;
 
 /// How an operator may be replicated.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,11 +25,11 @@ pub enum Kind {
     Serial,
 }
 
-/// Names an operator within one job. Indexes rise along every path.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Identity {
-    pub index: usize,
-    pub name: Arc<str>,
+impl Kind {
+    /// That of an operator with state for each value of these columns, of which there may be none.
+    pub fn by(keys: &[usize]) -> Self {
+        if keys.is_empty() { Self::Serial } else { Self::Keyed(keys.into()) }
+    }
 }
 
 /// What an operator is told when it is made.
@@ -45,9 +47,17 @@ pub struct Context {
     pub run_id: u64,
     pub threads: std::num::NonZero<usize>,
     /// The state folder, if the job is durable.
-    pub spill_folder: PathBuf,
+    pub state_folder: PathBuf,
+    pub storage: Storage,
     /// A larger answer is best given in parts of about this many rows.
     pub rows_per_flow: usize,
+}
+
+impl Context {
+    /// For buffers of the operator's own, which leave so much less memory for state.
+    pub fn charge(&self) -> Charge {
+        Charge::new(&self.storage.budget.meter_of(self.identity.index))
+    }
 }
 
 /// What an operator is taken to cost until it has been measured.
@@ -66,7 +76,7 @@ impl Guess {
 }
 
 /// The unchanging description of an operator, from which replicas are made.
-pub trait Blueprint: Send + Sync {
+pub trait OperatorFactory: Any + Send + Sync {
     fn name(&self) -> String;
 
     fn kind(&self) -> Kind;
@@ -93,12 +103,12 @@ pub trait Blueprint: Send + Sync {
     }
 
     /// Makes a replica that holds the `saved` state, which is empty on a first start.
-    fn create(&self, context: &Context, saved: Vec<Part>) -> Result<Box<dyn Operator>>;
+    fn create(&self, context: &Context, saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>>;
 }
 
 /// One replica of an operator. It sees each flow once, in order.
 pub trait Operator: Send {
-    fn process(&mut self, flow: Flow) -> Result<Flow>;
+    fn process(&mut self, flow: StreamBatch) -> Result<StreamBatch>;
 
     /// An operator may give the answer to one flow in several. While this is true it is asked for
     /// [`Operator::more`], and is given nothing new.
@@ -106,7 +116,7 @@ pub trait Operator: Send {
         false
     }
 
-    fn more(&mut self) -> Result<Option<Flow>> {
+    fn more(&mut self) -> Result<Option<StreamBatch>> {
         Ok(None)
     }
 
@@ -117,13 +127,13 @@ pub trait Operator: Send {
     }
 
     /// The state as of the last flow: a part for each key group, or one part if the operator is serial.
-    fn save(&mut self) -> Result<Vec<Part>> {
+    fn save(&mut self) -> Result<Vec<KeyGroupSnapshot>> {
         Ok(Vec::new())
     }
 
     /// Gives up the state and timers of these key groups, for another replica to [`Operator::adopt`].
-    fn hand_over(&mut self, _groups: Range<usize>) -> Option<Box<dyn Any + Send>> {
-        None
+    fn hand_over(&mut self, _groups: Range<usize>) -> Result<Option<Box<dyn Any + Send>>> {
+        Ok(None)
     }
 
     fn adopt(&mut self, _groups: Box<dyn Any + Send>) {}

@@ -1,18 +1,17 @@
-//! Rows that a server has refused, on their way from a sink to the ledger.
+//! Rows that a server has refused, on their way from a sink to the dead-letter writer.
 //!
-//! A sink learns of them after their flow has passed, and perhaps after its checkpoint. The ledger takes
+//! A sink learns of them after their flow has passed, and perhaps after its checkpoint. That takes
 //! them with each flow, after each checkpoint's commits, and once the sinks have been opened.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::aside::{Aside, Verdict};
-use crate::operator::Identity;
+use crate::flow::{DivertedRow, Identity, Verdict};
 
 #[derive(Clone, Default)]
 pub struct Refusals {
-    rows: Arc<Mutex<Vec<Aside>>>,
+    rows: Arc<Mutex<Vec<DivertedRow>>>,
     is_strict: bool,
 }
 
@@ -30,7 +29,7 @@ impl Refusals {
     /// add it again when it is opened, since a resume cuts the log back to that checkpoint.
     pub fn add(&self, text: Vec<u8>, reason: String) {
         let operator = Some(Identity { index: 0, name: "write".into() });
-        self.rows.lock().push(Aside {
+        self.rows.lock().push(DivertedRow {
             position: 0,
             verdict: Verdict::Rejected,
             place: None,
@@ -40,7 +39,7 @@ impl Refusals {
         });
     }
 
-    pub(crate) fn take(&self) -> Vec<Aside> {
+    pub(crate) fn take(&self) -> Vec<DivertedRow> {
         std::mem::take(&mut self.rows.lock())
     }
 }

@@ -11,8 +11,8 @@ use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 
+use crate::control::Control;
 use crate::error::Result;
-use crate::runtime::Control;
 
 /// Where to go on reading each partition, by its name. The bytes are the source's own.
 pub type Bookmarks = BTreeMap<String, Vec<u8>>;

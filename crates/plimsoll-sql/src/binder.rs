@@ -17,7 +17,7 @@ use crate::plan::{Column, Role};
 use crate::query::{AGGREGATES, Grouping};
 use crate::scalar::cast::{cast, convert, fit};
 use crate::scalar::literal::{interval_of, typed_literal, value_of};
-use crate::scalar::{Scalar, operators};
+use crate::scalar::{BoundExpr, operators};
 use crate::syntax::{data_type_of, size_of_type};
 use crate::types::PROCESSING_TIME;
 
@@ -30,7 +30,7 @@ pub(crate) const MISPLACED_AGGREGATE: &str =
 /// Gives some expressions a meaning of its own, as a pattern does to its variables.
 pub(crate) trait Dialect {
     /// There is no result if `expr` is to be bound as usual.
-    fn bind(&mut self, expr: &Expr, binder: &mut Binder) -> Result<Option<Scalar>>;
+    fn bind(&mut self, expr: &Expr, binder: &mut Binder) -> Result<Option<BoundExpr>>;
 }
 
 pub(crate) struct Binder<'a> {
@@ -79,11 +79,11 @@ impl<'a> Binder<'a> {
         Binder { extensions: self.extensions, depth: self.depth, ..Binder::new(columns) }
     }
 
-    pub fn condition(&mut self, expr: &Expr) -> Result<Scalar> {
+    pub fn condition(&mut self, expr: &Expr) -> Result<BoundExpr> {
         operators::expect_boolean(self.bind(expr)?).map_err(|message| SqlError::at(expr, message))
     }
 
-    pub fn bind(&mut self, expr: &Expr) -> Result<Scalar> {
+    pub fn bind(&mut self, expr: &Expr) -> Result<BoundExpr> {
         if self.depth >= MAX_DEPTH {
             return Err(too_deep());
         }
@@ -112,7 +112,7 @@ impl<'a> Binder<'a> {
     }
 
     /// The role of the column that `value` merely copies.
-    pub fn role_of(&self, value: &Scalar) -> Role {
+    pub fn role_of(&self, value: &BoundExpr) -> Role {
         match (&self.grouping, value.as_column()) {
             (_, None) => Role::Plain,
             (Some(_), Some(index)) => Grouping::role_of(index),
@@ -120,16 +120,16 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Scalar>> {
+    fn all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<BoundExpr>> {
         exprs.into_iter().map(|expr| self.bind(expr)).collect()
     }
 
-    fn binary(&mut self, left: &Expr, op: Operator, right: &Expr) -> Result<Scalar> {
+    fn binary(&mut self, left: &Expr, op: Operator, right: &Expr) -> Result<BoundExpr> {
         Ok(operators::binary(self.bind(left)?, op, self.bind(right)?)?)
     }
 
     /// Generated SQL can have thousands of conditions in a row.
-    fn chain(&mut self, mut first: &Expr, joined_by: &BinaryOperator) -> Result<Scalar> {
+    fn chain(&mut self, mut first: &Expr, joined_by: &BinaryOperator) -> Result<BoundExpr> {
         let mut rest = Vec::new();
         while let Expr::BinaryOp { left, op, right } = first
             && op == joined_by
@@ -141,19 +141,19 @@ impl<'a> Binder<'a> {
         Ok(operators::balanced(&terms, operator_of(joined_by)?)?)
     }
 
-    fn is(&mut self, expr: &Expr, op: Operator, truth: bool) -> Result<Scalar> {
-        Ok(operators::binary(self.condition(expr)?, op, Scalar::literal(truth.into()))?)
+    fn is(&mut self, expr: &Expr, op: Operator, truth: bool) -> Result<BoundExpr> {
+        Ok(operators::binary(self.condition(expr)?, op, BoundExpr::literal(truth.into()))?)
     }
 
-    fn call<'e>(&mut self, name: &str, args: impl IntoIterator<Item = &'e Expr>) -> Result<Scalar> {
+    fn call<'e>(&mut self, name: &str, args: impl IntoIterator<Item = &'e Expr>) -> Result<BoundExpr> {
         // The name comes first: an unknown aggregate would be blamed on its argument.
         functions::check_name(name)?;
         Ok(functions::call(name, self.all(args)?)?)
     }
 
-    fn bind_parts(&mut self, expr: &Expr) -> Result<Scalar> {
+    fn bind_parts(&mut self, expr: &Expr) -> Result<BoundExpr> {
         let negated_if =
-            |negated: bool, value: Scalar| if negated { operators::not(value) } else { Ok(value) };
+            |negated: bool, value: BoundExpr| if negated { operators::not(value) } else { Ok(value) };
         Ok(match expr {
             Expr::Identifier(name) => self.path(std::slice::from_ref(name))?,
             Expr::CompoundIdentifier(path) => self.path(path)?,
@@ -169,7 +169,7 @@ impl<'a> Binder<'a> {
                 Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. })
                     if digits == "2147483648" =>
                 {
-                    Scalar::literal(i32::MIN.into())
+                    BoundExpr::literal(i32::MIN.into())
                 }
                 _ => operators::negate(self.bind(expr)?)?,
             },
@@ -224,7 +224,9 @@ impl<'a> Binder<'a> {
                 let branches = branches.collect::<Result<_>>()?;
                 operators::case(
                     branches,
-                    else_result.as_ref().map_or(Ok(Scalar::null(&DataType::Null)), |expr| self.bind(expr))?,
+                    else_result
+                        .as_ref()
+                        .map_or(Ok(BoundExpr::null(&DataType::Null)), |expr| self.bind(expr))?,
                 )?
             }
             Expr::Extract { field, expr, .. } => time::extract(&field.to_string(), self.bind(expr)?)?,
@@ -265,7 +267,7 @@ impl<'a> Binder<'a> {
         character.ok_or_else(|| SqlError::at(expr, "expected one character"))
     }
 
-    fn access(&mut self, root: &Expr, chain: &[AccessExpr]) -> Result<Scalar> {
+    fn access(&mut self, root: &Expr, chain: &[AccessExpr]) -> Result<BoundExpr> {
         let name_of = |step: &AccessExpr| {
             if let AccessExpr::Dot(Expr::Identifier(name)) = step { Some(name.clone()) } else { None }
         };
@@ -290,7 +292,7 @@ impl<'a> Binder<'a> {
     }
 
     /// A column, perhaps after its table's name, and then any fields within it.
-    fn path(&mut self, path: &[Ident]) -> Result<Scalar> {
+    fn path(&mut self, path: &[Ident]) -> Result<BoundExpr> {
         let is_table =
             path.len() > 1 && self.columns.iter().any(|column| column.table.as_ref() == Some(&path[0].value));
         let (name, fields) = (&path[usize::from(is_table)], &path[1 + usize::from(is_table)..]);
@@ -325,7 +327,7 @@ impl<'a> Binder<'a> {
         })
     }
 
-    fn function(&mut self, function: &Function) -> Result<Scalar> {
+    fn function(&mut self, function: &Function) -> Result<BoundExpr> {
         let name = upper_name(function);
         refuse_modifiers(function)?;
         if let Some(own) = self.extensions.and_then(|extensions| extensions.functions.get(&name)) {
@@ -348,11 +350,11 @@ impl<'a> Binder<'a> {
                     .filter(|_| self.grouping.is_none() && self.role_of(&time).is_event_time());
                 let index = index
                     .ok_or_else(|| "CURRENT_WATERMARK takes the event-time column of a row".to_owned())?;
-                Ok(Scalar::column(index, time.data_type, "CURRENT_WATERMARK".into()))
+                Ok(BoundExpr::column(index, time.data_type, "CURRENT_WATERMARK".into()))
             }
-            ("PROCTIME", []) => Ok(Scalar::null(&PROCESSING_TIME)),
+            ("PROCTIME", []) => Ok(BoundExpr::null(&PROCESSING_TIME)),
             ("TIMESTAMPADD" | "TIMESTAMPDIFF", [Expr::Identifier(unit), rest @ ..]) => {
-                let unit = Scalar::literal(unit.value.to_uppercase().into());
+                let unit = BoundExpr::literal(unit.value.to_uppercase().into());
                 Ok(functions::call(&name, [vec![unit], self.all(rest.iter().copied())?].concat())?)
             }
             (_, args) => self.call(&name, args.iter().copied()),

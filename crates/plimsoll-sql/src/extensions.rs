@@ -4,17 +4,49 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Fields};
 use arrow::error::ArrowError;
 use plimsoll_engine::custom::{AddToGraph, RowBuffer, UserError, Value, column_of};
 
 use crate::error::{Result, SqlError};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::cast;
 use crate::syntax::type_named;
 use crate::types::{common_type, type_name};
 
-pub type FunctionBody = Arc<dyn Fn(&[Value]) -> Result<Value, UserError> + Send + Sync>;
+type Body<In, Out> = Arc<dyn Fn(&[In]) -> Result<Out, UserError> + Send + Sync>;
+
+#[derive(Clone)]
+pub enum FunctionBody {
+    /// It is given the arguments of one row.
+    Values(Body<Value, Value>),
+    Arrays(Body<ArrayRef, ArrayRef>),
+}
+
+impl FunctionBody {
+    fn apply(&self, columns: &[ArrayRef], result: &DataType) -> Result<ArrayRef, UserError> {
+        let len = columns[0].len();
+        match self {
+            Self::Values(body) => {
+                let rows = RowBuffer::new(columns)?;
+                Ok(column_of(
+                    &(0..len).map(|row| body(rows.values(row))).collect::<Result<Vec<_>, _>>()?,
+                    result,
+                )?)
+            }
+            Self::Arrays(body) => match body(columns)? {
+                given if given.len() == len && given.data_type() == result => Ok(given),
+                given => Err(format!(
+                    "it gave {} values of {}, and not {len} of {result}",
+                    given.len(),
+                    given.data_type()
+                )
+                .into()),
+            },
+        }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Function {
@@ -100,8 +132,8 @@ impl Extensions {
 }
 
 impl Function {
-    pub fn call(&self, name: &str, args: Vec<Scalar>) -> Result<Scalar, String> {
-        let fits = |(arg, wanted): (&Scalar, &DataType)| {
+    pub fn call(&self, name: &str, args: Vec<BoundExpr>) -> Result<BoundExpr, String> {
+        let fits = |(arg, wanted): (&BoundExpr, &DataType)| {
             common_type(&arg.data_type, wanted).as_ref() == Some(wanted)
         };
         if args.len() != self.arguments.len() || !args.iter().zip(&self.arguments).all(fits) {
@@ -116,20 +148,16 @@ impl Function {
             .map(|(arg, wanted)| cast(arg, wanted))
             .collect::<Result<Vec<_>, _>>()?;
         let (Self { body, result, .. }, label) = (self.clone(), name.to_owned());
-        Ok(Scalar::kernel(name, &args, result.clone(), move |columns| {
-            let blame = |why: String| ArrowError::ComputeError(format!("{label}: {why}"));
-            let rows = RowBuffer::new(columns).map_err(|why| blame(why.to_string()))?;
-            let values =
-                (0..columns[0].len()).map(|row| body(rows.values(row)).map_err(|why| blame(why.to_string())));
+        Ok(BoundExpr::kernel(name, &args, result.clone(), move |columns| {
             // The operator that catches a panic does not know which of its functions it was.
-            let values = catch_unwind(AssertUnwindSafe(|| values.collect::<Result<Vec<_>, _>>()))
-                .unwrap_or_else(|panic| {
+            let column =
+                catch_unwind(AssertUnwindSafe(|| body.apply(columns, &result))).unwrap_or_else(|panic| {
                     resume_unwind(Box::new(format!(
                         "in {label}: {}",
                         plimsoll_engine::panic_message(&*panic)
                     )))
                 });
-            column_of(&values?, &result).map_err(blame)
+            column.map_err(|why| ArrowError::ComputeError(format!("{label}: {why}")))
         }))
     }
 }
@@ -141,7 +169,7 @@ mod tests {
     #[test]
     fn a_name_is_added_once() {
         let mut extensions = Extensions::default();
-        let body: FunctionBody = Arc::new(|_| unreachable!());
+        let body = FunctionBody::Values(Arc::new(|_| unreachable!()));
         extensions.add_function("twice", &["INT"], "INT", body.clone()).unwrap();
         let error = extensions.add_function("Twice", &["STRING"], "INT", body).unwrap_err();
         assert!(error.to_string().contains("already a function Twice"));

@@ -17,7 +17,7 @@ use crate::extensions::Extensions;
 use crate::lower::lower;
 use crate::plan::{Column, Operation, Plan, Relation, Role};
 use crate::query::{Named, Planner, renamed};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::{cast, not_null};
 use crate::settings::{Placed, Settings};
 use crate::syntax::{Statement, parse, tokens_of};
@@ -221,7 +221,7 @@ impl JobPlanner<'_> {
                 let message = format!("column `{}` is NOT NULL, so it must be listed", field.name());
                 return Err(SqlError::new(name.span, message));
             }
-            let value = place.map_or(Ok(Scalar::null(field.data_type())), |place| {
+            let value = place.map_or(Ok(BoundExpr::null(field.data_type())), |place| {
                 assign(rows.columns[place].value.clone(), field)
             });
             let value = value.map_err(|message| SqlError::new(name.span, message))?;
@@ -246,7 +246,7 @@ impl JobPlanner<'_> {
 }
 
 /// A value may be widened to fit its column, or rounded to it, but not cut short.
-fn assign(value: Scalar, field: &Field) -> Result<Scalar, String> {
+fn assign(value: BoundExpr, field: &Field) -> Result<BoundExpr, String> {
     let (from, to) = (value.data_type.clone(), field.data_type());
     let fits = match (&from, to) {
         (DataType::Timestamp(..), DataType::Timestamp(..)) => true,

@@ -25,6 +25,6 @@ mod types;
 mod zone;
 
 pub use error::SqlError;
-pub use extensions::{Extensions, OperatorKind};
+pub use extensions::{Extensions, FunctionBody, OperatorKind};
 pub use job::{Environment, PlannedJob, plan};
 pub use settings::Settings;

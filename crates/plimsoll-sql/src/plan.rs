@@ -7,13 +7,13 @@ use std::rc::Rc;
 use arrow::datatypes::DataType;
 use plimsoll_engine::Zone;
 use plimsoll_engine::keys::Direction;
-use plimsoll_engine::operators::{Aggregate, Frame, Reach, Release, Windows};
+use plimsoll_engine::operators::{Aggregate, Frame, JoinBounds, Release, Windows};
 use sqlparser::tokenizer::Span;
 
 use crate::error::SqlError;
 use crate::extensions::CustomOperator;
 use crate::query::PatternPlan;
-use crate::scalar::{Scalar, bounded_text};
+use crate::scalar::{BoundExpr, bounded_text};
 use crate::table::TableDef;
 use crate::zone::zone_of;
 
@@ -72,21 +72,21 @@ impl Role {
 pub(crate) struct Column {
     pub table: Option<String>,
     pub name: String,
-    pub value: Scalar,
+    pub value: BoundExpr,
     pub role: Role,
 }
 
 impl Column {
-    pub fn new(name: impl Into<String>, value: Scalar, role: Role) -> Self {
+    pub fn new(name: impl Into<String>, value: BoundExpr, role: Role) -> Self {
         Self { table: None, name: name.into(), value, role }
     }
 
     pub fn at(index: usize, name: &str, data_type: DataType, text: String, role: Role) -> Self {
-        Self::new(name, Scalar::column(index, data_type, text), role)
+        Self::new(name, BoundExpr::column(index, data_type, text), role)
     }
 
     /// For a value that no query names.
-    pub fn unnamed(value: &Scalar) -> Self {
+    pub fn unnamed(value: &BoundExpr) -> Self {
         let column = value.text.rsplit('.').next().filter(|_| !value.text.contains('('));
         Self::new(column.unwrap_or(&value.text), value.clone(), Role::Plain)
     }
@@ -125,7 +125,7 @@ impl fmt::Display for Windowing {
 #[derive(Clone)]
 pub(crate) enum JoinKind {
     /// Its time to live is filled in from the job's settings.
-    Symmetric(Reach),
+    Symmetric(JoinBounds),
     Temporal,
     /// The right side is this table, and is no input of the step.
     Lookup(Rc<TableDef>),
@@ -136,10 +136,10 @@ pub(crate) enum JoinKind {
 pub(crate) struct JoinPlan {
     pub kind: JoinKind,
     /// Each over its own side, as are the times.
-    pub keys: [Vec<Scalar>; 2],
-    pub times: Option<[Scalar; 2]>,
+    pub keys: [Vec<BoundExpr>; 2],
+    pub times: Option<[BoundExpr; 2]>,
     /// Over the output.
-    pub condition: Option<Scalar>,
+    pub condition: Option<BoundExpr>,
     pub keeps_unmatched: [bool; 2],
 }
 
@@ -172,8 +172,8 @@ pub(crate) enum Operation {
     /// Appends the watermark.
     Watermark,
     Calc {
-        filter: Option<Scalar>,
-        values: Vec<Scalar>,
+        filter: Option<BoundExpr>,
+        values: Vec<BoundExpr>,
     },
     /// Appends a window's start, end and time. Only sessions have keys.
     AssignWindows {
@@ -235,7 +235,7 @@ pub(crate) fn texts<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String
     texts_of(columns.into_iter().map(|column| &column.value))
 }
 
-pub(crate) fn texts_of<'a>(values: impl IntoIterator<Item = &'a Scalar>) -> String {
+pub(crate) fn texts_of<'a>(values: impl IntoIterator<Item = &'a BoundExpr>) -> String {
     values
         .into_iter()
         .filter(|value| !value.is_carry())
@@ -260,11 +260,11 @@ impl JoinPlan {
             [2 * usize::from(self.keeps_unmatched[0]) + usize::from(self.keeps_unmatched[1])];
         let times = texts_of(self.times.iter().flatten());
         let kind = match &self.kind {
-            JoinKind::Symmetric(Reach::Always { .. }) => String::new(),
-            JoinKind::Symmetric(Reach::Interval { least_ms, most_ms }) => {
+            JoinKind::Symmetric(JoinBounds::Always { .. }) => String::new(),
+            JoinKind::Symmetric(JoinBounds::Interval { least_ms, most_ms }) => {
                 format!(" with ({times}) from {least_ms} to {most_ms} ms apart")
             }
-            JoinKind::Symmetric(Reach::Window) => " in one window".into(),
+            JoinKind::Symmetric(JoinBounds::Window) => " in one window".into(),
             JoinKind::Temporal => format!(" as of ({times})"),
             JoinKind::Lookup(table) => format!(" with {}", table.spec.name),
         };
@@ -346,7 +346,7 @@ impl Operation {
             Self::Join(JoinPlan { kind: JoinKind::Temporal, times: Some([time, _]), .. }) => {
                 time.as_column() == Some(column)
             }
-            Self::Join(JoinPlan { kind: JoinKind::Symmetric(Reach::Window), .. })
+            Self::Join(JoinPlan { kind: JoinKind::Symmetric(JoinBounds::Window), .. })
             | Self::AssignWindows { windows: Windowing::Sessions { .. }, .. } => false,
             _ => true,
         }
@@ -437,7 +437,8 @@ impl Plan {
             || matches!(&operation, Operation::Group { .. })
             || matches!(&operation, Operation::Rank(rank) if rank.updates());
         for (index, column) in columns.iter_mut().enumerate() {
-            column.value = Scalar::column(index, column.value.data_type.clone(), column.value.text.clone());
+            column.value =
+                BoundExpr::column(index, column.value.data_type.clone(), column.value.text.clone());
             if updates || (column.role == Role::EventTime && !operation.keeps_time(index, inputs)) {
                 column.role = operation.role_without_time(column.role, index, inputs);
             }
@@ -479,7 +480,7 @@ impl Plan {
     }
 
     /// Computes `columns` for the rows that pass `filter`. They may use the watermark, as a last column.
-    pub fn calc(&mut self, input: &Relation, filter: Option<Scalar>, columns: Vec<Column>) -> Relation {
+    pub fn calc(&mut self, input: &Relation, filter: Option<BoundExpr>, columns: Vec<Column>) -> Relation {
         let (width, values): (_, Vec<_>) = (
             self.steps[input.step].columns.len(),
             columns.iter().map(|column| column.value.clone()).collect(),
@@ -539,7 +540,7 @@ impl Plan {
 pub(crate) struct Gathered(pub Vec<Column>);
 
 impl Gathered {
-    pub fn place(&mut self, value: &Scalar) -> usize {
+    pub fn place(&mut self, value: &BoundExpr) -> usize {
         self.0.iter().position(|column| column.value.is_same_as(value)).unwrap_or_else(|| {
             self.0.push(Column::unnamed(value));
             self.0.len() - 1

@@ -13,7 +13,7 @@ use crate::call::{plain_arguments, upper_name};
 use crate::error::{Result, SqlError};
 use crate::job::Environment;
 use crate::plan::{Column, Role};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::cast;
 use crate::settings::{Placed, Settings};
 use crate::syntax::{ColumnDef, ColumnKind, CreateTable};
@@ -39,7 +39,7 @@ pub(crate) struct TableDef {
     pub metadata: Vec<&'static str>,
     /// Its `column` counts among `columns`.
     pub event_time: Option<EventTime>,
-    pub arrival: Option<Scalar>,
+    pub arrival: Option<BoundExpr>,
     /// A metadata column that an INSERT would have to fill.
     pub stored_metadata: Option<Ident>,
     options: Placed,
@@ -123,20 +123,24 @@ impl TableDef {
         self.options.blame(error)
     }
 
-    fn metadata_value(&mut self, key: &'static str, data_type: DataType) -> Scalar {
+    fn metadata_value(&mut self, key: &'static str, data_type: DataType) -> BoundExpr {
         if !self.metadata.contains(&key) {
             self.metadata.push(key);
         }
         let index = self.spec.columns.len() + self.metadata.iter().take_while(|known| **known != key).count();
-        Scalar::column(index, data_type, format!("{}.METADATA {key}", self.spec.name))
+        BoundExpr::column(index, data_type, format!("{}.METADATA {key}", self.spec.name))
     }
 
-    fn stored_value(&mut self, def: &ColumnDef) -> Result<Option<Scalar>> {
+    fn stored_value(&mut self, def: &ColumnDef) -> Result<Option<BoundExpr>> {
         Ok(match &def.kind {
             ColumnKind::Computed(_) => None,
             ColumnKind::Physical { data_type, .. } => {
                 self.spec.columns.find(&def.name.value).map(|(index, _)| {
-                    Scalar::column(index, data_type.clone(), format!("{}.{}", self.spec.name, def.name.value))
+                    BoundExpr::column(
+                        index,
+                        data_type.clone(),
+                        format!("{}.{}", self.spec.name, def.name.value),
+                    )
                 })
             }
             ColumnKind::Metadata { data_type, key, is_virtual } => {
@@ -158,7 +162,7 @@ impl TableDef {
 
     /// A computed column may use any stored one, wherever that is declared.
     fn bind_columns(&mut self, defs: &[ColumnDef], environment: &Environment) -> Result<()> {
-        let column = |def: &ColumnDef, value: Scalar| Column::new(&def.name.value, value, Role::Plain);
+        let column = |def: &ColumnDef, value: BoundExpr| Column::new(&def.name.value, value, Role::Plain);
         let stored = defs
             .iter()
             .map(|def| Ok(self.stored_value(def)?.map(|value| column(def, value))))
@@ -197,7 +201,9 @@ impl TableDef {
         let (mut policy, arrival) = policy_of(name, expr)?;
         self.arrival = match (arrival, self.connector.arrival_metadata()) {
             (Some(expr), _) => match Binder::new(&self.columns).bind(expr)? {
-                time @ Scalar { data_type: DataType::Timestamp(..), .. } => Some(cast(time, &TIMESTAMP_MS)?),
+                time @ BoundExpr { data_type: DataType::Timestamp(..), .. } => {
+                    Some(cast(time, &TIMESTAMP_MS)?)
+                }
                 other => {
                     return Err(SqlError::at(
                         expr,

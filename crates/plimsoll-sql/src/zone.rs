@@ -7,7 +7,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use plimsoll_engine::Zone;
 
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::units_per_second;
 use crate::types::{TIMESTAMP_MS, instant};
 
@@ -32,13 +32,13 @@ pub(crate) fn zone_of(data_type: &DataType) -> Zone {
 /// Moves each timestamp by what `moved` does to its milliseconds. `to` has the same unit.
 pub(crate) fn shifted(
     name: &str,
-    time: Scalar,
+    time: BoundExpr,
     to: DataType,
     moved: impl Fn(i64) -> i64 + Send + Sync + 'static,
-) -> Scalar {
+) -> BoundExpr {
     let per_ms =
         if let DataType::Timestamp(unit, _) = to { (units_per_second(unit) / 1000).max(1) } else { 1 };
-    Scalar::kernel(name, &[time], to.clone(), move |args| {
+    BoundExpr::kernel(name, &[time], to.clone(), move |args| {
         let shift = |count: i64| {
             moved(count.div_euclid(per_ms)).saturating_mul(per_ms).saturating_add(count.rem_euclid(per_ms))
         };
@@ -47,7 +47,7 @@ pub(crate) fn shifted(
 }
 
 /// An instant as the job's clocks show it. Anything else stays as it is.
-pub(crate) fn on_the_clock(time: Scalar) -> Scalar {
+pub(crate) fn on_the_clock(time: BoundExpr) -> BoundExpr {
     match (zone_of(&time.data_type), time.data_type.clone()) {
         (zone, DataType::Timestamp(unit, _)) if zone != Zone::Utc => {
             shifted(&format!("CLOCK IN {zone}"), time, DataType::Timestamp(unit, None), move |ms| {
@@ -59,13 +59,13 @@ pub(crate) fn on_the_clock(time: Scalar) -> Scalar {
 }
 
 /// The instant at which the clocks of `zone` show a `TIMESTAMP`.
-pub(crate) fn as_instant(time: Scalar, zone: Zone) -> Scalar {
+pub(crate) fn as_instant(time: BoundExpr, zone: Zone) -> BoundExpr {
     let unit = if let DataType::Timestamp(unit, _) = time.data_type { unit } else { TimeUnit::Millisecond };
     shifted(&format!("INSTANT IN {zone}"), time, instant(unit), move |ms| zone.instant_ms(ms))
 }
 
 /// The watermark at which a window closes, given its end on the clocks of `zone`.
-pub(crate) fn closing(end: Scalar, zone: Zone) -> Scalar {
+pub(crate) fn closing(end: BoundExpr, zone: Zone) -> BoundExpr {
     if zone == Zone::Utc {
         end
     } else {

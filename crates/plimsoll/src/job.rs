@@ -5,18 +5,24 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Fields;
-use parking_lot::Mutex;
+
 use plimsoll_connectors::SinkPlan;
 use plimsoll_engine::custom::{AddToGraph, Stateful, Stateless};
-use plimsoll_engine::{Control, Graph, Options, Outcome};
-use plimsoll_sql::{Extensions, OperatorKind, SqlError};
+use plimsoll_engine::{Control, Graph, MIN_MEMORY_BYTES, Options, Outcome};
+use plimsoll_sql::{Extensions, FunctionBody, OperatorKind, SqlError};
 
 use crate::callback::Callback;
 use crate::job_text::{JobText, printed_as_csv};
 use crate::{Error, Row, StatefulOperator, StatelessOperator, UserError, Value};
 
 pub const MAX_THREADS: usize = 1024;
+
+pub fn checked_memory(bytes: usize) -> Result<usize, String> {
+    let too_little = || format!("a job needs at least {}MB of memory", MIN_MEMORY_BYTES >> 20);
+    Some(bytes).filter(|&bytes| bytes >= MIN_MEMORY_BYTES).ok_or_else(too_little)
+}
 
 /// A job that has yet to run. Mistakes in building it are reported by [`Job::run`].
 #[must_use]
@@ -71,6 +77,10 @@ pub struct Summary {
     pub late_files: Vec<PathBuf>,
     /// Where the rejected rows are logged.
     pub reject_files: Vec<PathBuf>,
+    /// The most state that this run has had at once, in memory and on disk.
+    pub state_bytes: u64,
+    /// What this run has written to disk to stay within its memory.
+    pub spilled_bytes: u64,
 }
 
 impl Job {
@@ -112,6 +122,17 @@ impl Job {
         self
     }
 
+    /// The most memory that the job may take, from 64 MB; by default half of what the machine or its cgroup
+    /// allows. State beyond it goes
+    /// to disk.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        match checked_memory(bytes) {
+            Ok(bytes) => self.options.memory_bytes = Some(bytes),
+            Err(mistake) => self.mistake = self.mistake.or(Some(mistake)),
+        }
+        self
+    }
+
     /// Keeps checkpoints in this folder, and resumes from them.
     pub fn state(mut self, folder: impl Into<PathBuf>) -> Self {
         self.options.state_folder = Some(folder.into());
@@ -126,19 +147,19 @@ impl Job {
 
     /// Fails at the first rejected row.
     pub fn strict(mut self, strict: bool) -> Self {
-        self.options.ledger.strict = strict;
+        self.options.dead_letters.strict = strict;
         self
     }
 
     /// Where late rows are logged; `plimsoll.late.jsonl` by default.
     pub fn late_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.options.ledger.late_file = path.into();
+        self.options.dead_letters.late_file = path.into();
         self
     }
 
     /// Where rejected rows are logged; `plimsoll.rejects.jsonl` by default.
     pub fn rejects_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.options.ledger.rejects_file = path.into();
+        self.options.dead_letters.rejects_file = path.into();
         self
     }
 
@@ -156,7 +177,37 @@ impl Job {
     ///
     /// A result that comes as a change log has a first column `op`: `+I`, `-U`, `+U` or `-D`.
     pub fn on_row(mut self, on_row: impl FnMut(Row<'_>) -> Result<(), UserError> + Send + 'static) -> Self {
-        self.on_row = Some(Callback(Arc::new(Mutex::new(on_row))));
+        self.on_row = Some(Callback::of_rows(on_row));
+        self
+    }
+
+    /// The same as [`Job::on_row`], a batch of rows at a time and with no copy.
+    ///
+    /// ```
+    /// use plimsoll::arrow::array::AsArray;
+    /// use plimsoll::arrow::compute::kernels::numeric::mul;
+    /// use plimsoll::arrow::datatypes::Int64Type;
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let folder = folder.path();
+    /// std::fs::write(folder.join("n.csv"), "2\n3\n")?;
+    /// let (sender, squares) = std::sync::mpsc::channel();
+    /// plimsoll::Job::from_sql(
+    ///     "CREATE TABLE t (n BIGINT) WITH ('connector' = 'filesystem', 'path' = 'n.csv', 'format' = 'csv');
+    ///      SELECT square(n) AS squared FROM t",
+    /// )
+    /// .folder(folder)
+    /// .batch_function("square", &["BIGINT"], "BIGINT", |args| Ok(mul(&args[0], &args[0])?))
+    /// .on_batch(move |batch| Ok(sender.send(batch["squared"].as_primitive::<Int64Type>().values().to_vec())?))
+    /// .run()?;
+    /// assert_eq!(squares.try_iter().flatten().collect::<Vec<_>>(), [4, 9]);
+    /// # Ok::<(), plimsoll::UserError>(())
+    /// ```
+    pub fn on_batch(
+        mut self,
+        on_batch: impl FnMut(&RecordBatch) -> Result<(), UserError> + Send + 'static,
+    ) -> Self {
+        self.on_row = Some(Callback::new("on_batch", on_batch));
         self
     }
 
@@ -170,7 +221,23 @@ impl Job {
         result: &str,
         body: impl Fn(&[Value]) -> Result<Value, UserError> + Send + Sync + 'static,
     ) -> Self {
-        self.extend(|extensions| extensions.add_function(name, arguments, result, Arc::new(body)))
+        self.extend(|extensions| {
+            extensions.add_function(name, arguments, result, FunctionBody::Values(Arc::new(body)))
+        })
+    }
+
+    /// The same as [`Job::function`], for an Arrow array of each argument. It gives one of the result's type and
+    /// of the same length. After an error it is called again with fewer rows, to find those to reject.
+    pub fn batch_function(
+        self,
+        name: &str,
+        arguments: &[&str],
+        result: &str,
+        body: impl Fn(&[ArrayRef]) -> Result<ArrayRef, UserError> + Send + Sync + 'static,
+    ) -> Self {
+        self.extend(|extensions| {
+            extensions.add_function(name, arguments, result, FunctionBody::Arrays(Arc::new(body)))
+        })
     }
 
     /// Adds an operator that SQL reads from as `TABLE(name(TABLE input))`. If the input has an event time,
@@ -222,7 +289,7 @@ impl Job {
     fn stateful(self, name: &str, kind: OperatorKind, operator: impl StatefulOperator) -> Self {
         let (columns, operator) = (operator.columns().to_owned(), Arc::new(operator));
         let add: AddToGraph =
-            Arc::new(move |graph, site, input| graph.add(Stateful(operator.clone(), site), &[input]));
+            Arc::new(move |graph, site, input| graph.add(Stateful::new(operator.clone(), site), &[input]));
         self.extend(|extensions| extensions.add_operator(name, kind, &columns, add))
     }
 
@@ -249,6 +316,8 @@ impl Job {
             rejected: status.rejected,
             late_files: status.late_files,
             reject_files: status.reject_files,
+            state_bytes: status.state_bytes,
+            spilled_bytes: status.spilled_bytes,
         })
     }
 }

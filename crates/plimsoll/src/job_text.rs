@@ -56,9 +56,9 @@ impl JobText {
         let PlannedJob { graph, settings } =
             plimsoll_sql::plan(&self.sql, &environment).map_err(|error| self.explain(&error))?;
         options.checkpoint_interval = settings.checkpoint_interval;
-        options.ledger.max_rejected_share = settings.max_rejected_share;
-        options.ledger.roll_bytes =
-            settings.side_file_bytes.map_or(options.ledger.roll_bytes, |bytes| bytes as u64);
+        options.dead_letters.max_rejected_share = settings.max_rejected_share;
+        options.dead_letters.roll_bytes =
+            settings.side_file_bytes.map_or(options.dead_letters.roll_bytes, |bytes| bytes as u64);
         Ok(graph)
     }
 

@@ -60,6 +60,8 @@ mod error;
 mod job;
 mod job_text;
 
+/// The version of Arrow that batches are in. It may rise in any minor release.
+pub use arrow;
 pub use error::Error;
 pub use job::{Job, Stopper, Summary};
 pub use plimsoll_engine::custom::{
@@ -70,6 +72,6 @@ pub use plimsoll_engine::custom::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::error::pointing_at;
-    pub use crate::job::{MAX_THREADS, plan};
+    pub use crate::job::{MAX_THREADS, checked_memory, plan};
     pub use crate::job_text::{JobText, printed_as_csv};
 }

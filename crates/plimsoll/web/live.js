@@ -216,7 +216,7 @@
     words.push(interval_ms == null ? "." : `, one every ${format.duration(interval_ms)}.`);
     if (last) {
       const when = ending ? `at ${clock(last.at_ms)}` : `${format.duration(Math.max(0, now_ms - last.at_ms))} ago`;
-      words.push(` The last, ${when}, took ${format.duration(last.took_ms)} and holds ${format.bytes(last.bytes)}.`);
+      words.push(` The last, ${when}, took ${format.duration(last.took_ms)} and wrote ${format.bytes(last.bytes)}.`);
     }
     return words;
   }

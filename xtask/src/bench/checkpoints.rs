@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 
 use super::contestant::{Contestant, Stdout, take_turns};
 use super::figures::{median_ratio, median_seconds, peak_mb, print_table};
-use super::outputs::{SUMMARY, committed, files_named, summary_count};
+use super::outputs::{SUMMARY, committed, summary_count};
 use super::trace::Trace;
 
 const TARGET_COST: f64 = 0.05;
@@ -54,16 +54,7 @@ pub fn run(options: &Options, shared: &super::Options, binary: &Path, cache: &Pa
         shared.runs
     );
     print_table(
-        [
-            "keys",
-            "rows",
-            "no state",
-            "with checkpoints",
-            "cost",
-            "checkpoints",
-            "checkpoint size",
-            "peak memory",
-        ],
+        ["keys", "rows", "no state", "with checkpoints", "cost", "checkpoints", "state", "peak memory"],
         &[few_row, many_row],
     );
     ensure!(
@@ -104,7 +95,7 @@ impl Work {
             speed(&durable),
             format!("{:.1}%", cost * 100.0),
             checkpoints.to_string(),
-            format!("{:.0} kB", checkpoint_bytes(&durable)? as f64 / 1e3),
+            format!("{:.1} MB", summary_count(durable.folder(), "/state_bytes")? as f64 / 1e6),
             format!("{:.0} MB, {:.0} MB", peak_mb(&plain.samples), peak_mb(&durable.samples)),
         ];
         Ok((cost, row))
@@ -151,10 +142,4 @@ impl Work {
 fn counts(contestant: &Contestant) -> Result<Vec<u8>> {
     let parts = committed(&contestant.folder().join("counts"))?;
     Ok(parts.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?.concat())
-}
-
-/// The largest checkpoint that is kept. The summary gives the last, which comes after every window has closed.
-fn checkpoint_bytes(contestant: &Contestant) -> Result<u64> {
-    let kept = files_named(&contestant.folder().join("state"), "checkpoint-")?;
-    kept.iter().try_fold(0, |largest, path| Ok(path.metadata()?.len().max(largest)))
 }

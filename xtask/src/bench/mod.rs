@@ -16,6 +16,7 @@ mod recovery;
 pub mod running;
 mod scoreboard;
 mod sites;
+mod state;
 mod trace;
 mod ui;
 
@@ -85,6 +86,8 @@ enum Benchmark {
     FlinkRecovery(flink_recovery::Options),
     /// Placements and the performance model on Flink, at three sites with delay between them
     Sites(sites::Options),
+    /// Keyed state: past the memory limit, as it grows, in checkpoints, and beside batch engines
+    State(state::Options),
     /// What serving the live page costs in throughput
     Ui(ui::Options),
 }
@@ -109,6 +112,7 @@ pub fn run(options: &Options) -> Result<()> {
         Benchmark::Recovery(own) => recovery::run(own, &binary()?, &folder),
         Benchmark::FlinkRecovery(own) => flink_recovery::run(own, &folder),
         Benchmark::Sites(own) => sites::run(own, &binary()?, &folder),
+        Benchmark::State(own) => state::run(own, options, &binary()?, &folder),
         Benchmark::Ui(own) => ui::run(own, options, &binary()?, &folder),
         Benchmark::Placement(own) => placement::run(own, &binary()?, &folder),
     }

@@ -38,6 +38,18 @@ impl Running {
         Ok(fs::read_to_string(&self.log)?)
     }
 
+    /// One of those that a job with `--ui` serves.
+    pub fn metric(&self, name: &str) -> Result<f64> {
+        let said = self.said()?;
+        let url = said
+            .split_whitespace()
+            .find(|word| word.starts_with("http://"))
+            .context("the job serves no page")?;
+        let metrics = ureq::get(format!("{url}metrics")).call()?.body_mut().read_to_string()?;
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&format!("plimsoll_{name} ")));
+        Ok(value.with_context(|| format!("there is no metric {name}"))?.parse()?)
+    }
+
     /// The highest resident memory so far.
     pub fn peak_mb(&mut self) -> Result<f64> {
         self.status_mb("VmHWM:")

@@ -13,6 +13,9 @@ use crate::bench::outputs::{SUMMARY, committed, fields, files_named, for_each_li
 use crate::bench::running::Running;
 use crate::kafka::Topic;
 
+pub const MEMORY_MB: u32 = 128;
+/// A window holds so many copies of each key's last time, and so has to spill.
+const COPIES: usize = 700;
 pub const WINDOW_MS: i64 = 10_000;
 const COUNTS: &str = "counts";
 
@@ -28,6 +31,7 @@ impl Job<'_> {
         fs::write(self.folder.join("job.sql"), self.sql())?;
         let mut command = Command::new(self.binary);
         command.args(["run", "job.sql", "--state", "state", "--summary", SUMMARY]);
+        command.args(["--ui", "0", "--memory", &format!("{MEMORY_MB}MB")]);
         Running::start(command.args(["--late", "late.jsonl", "--rejects", "rejects.jsonl"]), self.folder)
     }
 
@@ -43,7 +47,8 @@ impl Job<'_> {
              WITH ('connector' = 'filesystem', 'path' = '{COUNTS}', 'format' = 'csv');
              CREATE VIEW ordered AS SELECT * FROM events ORDER BY ts;
              INSERT INTO sorted SELECT id, `key`, event_ms FROM ordered;
-             INSERT INTO counts SELECT `key`, MAX(event_ms), COUNT(*), SUM(id)
+             INSERT INTO counts SELECT
+               `key`, CAST(LEFT(MAX(REPEAT(CAST(event_ms AS STRING), {COPIES})), 13) AS BIGINT), COUNT(*), SUM(id)
              FROM TABLE(TUMBLE(TABLE ordered, DESCRIPTOR(ts), INTERVAL '{seconds}' SECOND))
              GROUP BY window_start, window_end, `key`;",
             input = self.input.sql_options(),

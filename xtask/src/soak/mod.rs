@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 
 use self::audit::Ledger;
-use self::job::Job;
+use self::job::{Job, MEMORY_MB};
 use self::load::{Load, Row};
 use self::memory::Memory;
 use crate::bench::figures::{ensure_few_late, print_table};
@@ -45,6 +45,8 @@ struct Record {
     written: Vec<Row>,
     memory: Memory,
     kills: usize,
+    spilled_bytes: f64,
+    peak_mb: f64,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -70,6 +72,7 @@ fn drive(options: &Options, job: &Job) -> Result<Record> {
         let elapsed = started.elapsed().as_secs_f64().min(seconds);
         load.write_until(elapsed).map(|()| elapsed / seconds)
     };
+    let (mut spilled_bytes, mut peak_mb) = (0.0, 0.0_f64);
     for life in &lives {
         while tick()? < life.start {}
         let mut running = job.start()?;
@@ -78,6 +81,9 @@ fn drive(options: &Options, job: &Job) -> Result<Record> {
             memory.note(share, resident_mb);
             if share >= life.end {
                 eprintln!("killing the job at {:.0} s, with {resident_mb:.0} MB", share * seconds);
+                // A very short life may not have served its page yet.
+                spilled_bytes += running.metric("spilled_bytes_total").unwrap_or(0.0);
+                peak_mb = peak_mb.max(running.peak_mb()?);
                 break;
             }
         }
@@ -88,10 +94,14 @@ fn drive(options: &Options, job: &Job) -> Result<Record> {
         Ok(job.has_closed()?.then_some(()))
     })?;
     running.stop()?;
-    Ok(Record { written, memory, kills: lives.len() })
+    Ok(Record { written, memory, kills: lives.len(), spilled_bytes, peak_mb })
 }
 
-fn judge(options: &Options, job: &Job, Record { written, memory, kills }: Record) -> Result<()> {
+fn judge(
+    options: &Options,
+    job: &Job,
+    Record { written, memory, kills, spilled_bytes, peak_mb }: Record,
+) -> Result<()> {
     let Options { minutes, seed, .. } = options;
     let rows = written.len();
     println!("\n{rows} rows in {minutes} min, with {kills} kills. The seed is {seed}.");
@@ -109,5 +119,8 @@ fn judge(options: &Options, job: &Job, Record { written, memory, kills }: Record
     ensure!(rejected == sort.rejected, "the summary counts {rejected} rejected rows");
     ensure_few_late(window.late, rows as u64)?;
     println!("\nEvery row is accounted for, once.");
+    let peak_mb = peak_mb * 1e6 / f64::from(1 << 20);
+    println!("It spilled {:.1} GB, and had at most {peak_mb:.0} of its {MEMORY_MB} MB.", spilled_bytes / 1e9);
+    ensure!(spilled_bytes > 0.0 && peak_mb <= MEMORY_MB.into(), "it must spill, and stay within its memory");
     flatness
 }

@@ -57,7 +57,7 @@ impl Saved {
     }
 
     pub fn spool(&self, context: &Context) -> Spool {
-        self.last_batch(&context.spill_folder).0
+        self.last_batch(&context.state_folder).0
     }
 
     pub fn last_batch(&self, state_folder: &Path) -> (Spool, Batch) {

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
 
-use plimsoll_disk::{private_file, replace, sync_folder};
+use plimsoll_disk::{private_file, replace, sync_folder, sync_path};
 use plimsoll_engine::{Error, IoContext, Result};
 use serde::{Deserialize, Serialize};
 
@@ -39,8 +39,7 @@ impl Spool {
     }
 
     pub fn sync(&self, batch: &Batch) -> Result<()> {
-        let path = self.path(batch);
-        File::open(&path).and_then(|file| file.sync_data()).doing("sync", &path)?;
+        sync_path(&self.path(batch))?;
         Ok(sync_folder(&self.folder)?)
     }
 

@@ -18,6 +18,9 @@ use crate::format::Rest;
 
 /// This much of a file's start settles how it is read, unless that leaves it in doubt.
 const SURVEYED_BYTES: usize = 256 << 10;
+/// Most files of an archive have only their start read, and then wait. Their decoders would take far more memory
+/// than it costs to unpack this much again.
+const REOPENED_BYTES: u64 = 32 << 10;
 
 /// The bytes of a file, which need not be held open between reads.
 #[derive(Clone)]
@@ -86,7 +89,10 @@ impl Read for ExtentReader {
 
 pub(super) enum Text {
     Plain(ExtentReader),
-    Unpacked(Bytes),
+    /// With how much of the text has been read.
+    Unpacked(Bytes, u64),
+    /// Unpacked text that was put away after so much had been read.
+    Closed(u64),
 }
 
 pub(super) struct RecordedFile {
@@ -100,13 +106,31 @@ pub(super) struct RecordedFile {
 }
 
 impl RecordedFile {
+    fn unpack(&self) -> io::Result<Unpacked> {
+        unpack_file(&self.extent.path, Box::new(self.extent.from(0)), self.charset, self.cutter.is_verbatim())
+    }
+
+    /// Gives the cutter more text, and says how much.
+    fn fill(&mut self, text: &mut Text, wanted_bytes: usize) -> io::Result<usize> {
+        match text {
+            Text::Plain(file) => file.append_to(self.cutter.room_for(wanted_bytes)),
+            Text::Unpacked(bytes, read) => {
+                self.cutter.fill(bytes, wanted_bytes).inspect(|&count| *read += count as u64)
+            }
+            &mut Text::Closed(read) => {
+                let mut bytes = self.unpack()?.text;
+                io::copy(&mut bytes.by_ref().take(read), &mut io::sink())?;
+                *text = Text::Unpacked(bytes, read);
+                self.fill(text, wanted_bytes)
+            }
+        }
+    }
+
     fn open(&mut self) -> Result<Text> {
         let Extent { path, len, was_read, .. } = &self.extent;
         let is_resumed = self.cutter.bookmark.offset > 0;
         self.cutter.is_quiet = was_read.swap(true, Ordering::Relaxed);
-        let Unpacked { mut text, is_plain } =
-            unpack_file(path, Box::new(self.extent.from(0)), self.charset, self.cutter.is_verbatim())
-                .doing("read", path)?;
+        let Unpacked { mut text, is_plain } = self.unpack().doing("read", path)?;
         let mut start = Vec::new();
         loop {
             let wanted = SURVEYED_BYTES.max(3 * start.len());
@@ -140,7 +164,7 @@ impl RecordedFile {
             is_same &= io::copy(&mut text.by_ref().take(from), &mut io::sink()).doing("read", path)? == from;
             text.by_ref().take(wanted).read_to_end(&mut beside).doing("read", path)?;
             let unread = beside.get((offset - from) as usize..).unwrap_or_default().to_vec();
-            Text::Unpacked(Box::new(Cursor::new(unread).chain(text)))
+            Text::Unpacked(Box::new(Cursor::new(unread).chain(text)), offset)
         };
         if !is_same || self.landmark.is_some_and(|landmark| !landmark.is_start_of(&beside)) {
             return Err(Error::Connector(format!(
@@ -162,18 +186,17 @@ impl Partition for RecordedFile {
         let mut text = self.text.take().map_or_else(|| self.open(), Ok)?;
         loop {
             let wanted_bytes = wanted_bytes.min((self.extent.len as usize).max(4 << 10));
-            let count = match &mut text {
-                Text::Plain(file) => file.append_to(self.cutter.room_for(wanted_bytes)),
-                Text::Unpacked(text) => self.cutter.fill(text, wanted_bytes),
-            };
-            let at_end = count.doing("read", &self.extent.path)? == 0;
+            let at_end = self.fill(&mut text, wanted_bytes).doing("read", &self.extent.path)? == 0;
             match self.cutter.cut(at_end)? {
                 Some(chunk) => {
-                    self.text = Some(text);
+                    self.text = Some(match text {
+                        Text::Unpacked(_, read @ ..REOPENED_BYTES) => Text::Closed(read),
+                        text => text,
+                    });
                     return Ok(Reading::Chunk(chunk));
                 }
                 None if at_end => {
-                    self.text = Some(Text::Unpacked(Box::new(io::empty())));
+                    self.text = Some(Text::Unpacked(Box::new(io::empty()), REOPENED_BYTES));
                     return Ok(Reading::End);
                 }
                 None => {}

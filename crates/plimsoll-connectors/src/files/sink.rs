@@ -12,19 +12,24 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
-use plimsoll_disk::sync_folder;
+use plimsoll_disk::{create_output_folder, sync_file, sync_folder, sync_path};
 use plimsoll_engine::operators::{Sink, Writer};
-use plimsoll_engine::{Context, IoContext, Pending, Result};
+use plimsoll_engine::{Charge, Context, IoContext, Pending, Result};
 use serde::{Deserialize, Serialize};
 
 use super::listing::walk;
-use super::parquet::{ParquetEncoding, ParquetWriter};
+use super::parquet::{ByFolder, ParquetEncoding, ParquetWriter};
 
 /// No file is held open, since there may be thousands. Rows gather until one file, or all, have this much.
 const FILE_BUFFER_BYTES: usize = 64 << 10;
 const ALL_BUFFERS_BYTES: usize = 16 << 20;
-/// When the row groups of all Parquet files take this much memory, they are ended.
+/// When the row groups of all Parquet files take this much memory, they are ended. The rows that wait to be shared
+/// out among partitions may take as much.
 const ALL_ROW_GROUPS_BYTES: usize = 64 << 20;
+/// Even an empty row group takes much memory, so with more files than this each is ended as soon as it is written.
+const MOST_OPEN_ROW_GROUPS: usize = 16;
+/// None of these takes more than this share of the memory for state.
+const BUFFER_SHARE: usize = 6;
 const UNPUBLISHED_SUFFIX: &str = ".inprogress";
 
 #[derive(Clone)]
@@ -93,7 +98,7 @@ impl FileSink {
                 open.insert(partition, OpenFile::new(path, len));
             } else {
                 // The table's format has been changed, so the file can take no more rows.
-                file.sync_all().doing("sync", &hidden)?;
+                sync_file(&file, &hidden)?;
                 complete.push(path);
             }
         }
@@ -108,7 +113,10 @@ impl Sink for FileSink {
     }
 
     fn open(&self, context: &Context, saved: Option<&[u8]>) -> Result<Box<dyn Writer>> {
-        fs::create_dir_all(&self.folder).doing("create the folder", &self.folder)?;
+        match context.durable {
+            true => create_output_folder(&self.folder)?,
+            false => fs::create_dir_all(&self.folder).doing("create the folder", &self.folder)?,
+        }
         let mut state: State = saved.map(postcard::from_bytes).transpose()?.unwrap_or_default();
         let open = self.resume_files(&mut state)?;
 
@@ -151,6 +159,9 @@ impl Sink for FileSink {
             state,
             open,
             buffered_bytes: 0,
+            by_folder: ByFolder::default(),
+            most_bytes: context.storage.budget.limit_bytes() / BUFFER_SHARE,
+            charge: context.charge(),
         }))
     }
 }
@@ -178,6 +189,12 @@ impl OpenFile {
         file.write_all(&unwritten).and_then(|()| file.write_all(more)).doing("write", &hidden)
     }
 
+    fn end_row_group(&mut self, root: &Path) -> Result<()> {
+        let bytes = self.parquet.as_mut().map(ParquetWriter::end_row_group).transpose()?.unwrap_or_default();
+        self.len += bytes.len() as u64;
+        self.flush(root, &bytes)
+    }
+
     fn append(&mut self, root: &Path, bytes: &[u8]) -> Result<()> {
         self.len += bytes.len() as u64;
         if self.unwritten.len() + bytes.len() >= FILE_BUFFER_BYTES {
@@ -197,6 +214,10 @@ struct FileWriter {
     open: BTreeMap<String, OpenFile>,
     /// At least as much as all files have gathered.
     buffered_bytes: usize,
+    by_folder: ByFolder,
+    /// For each kind of buffer.
+    most_bytes: usize,
+    charge: Charge,
 }
 
 impl FileWriter {
@@ -233,15 +254,31 @@ impl FileWriter {
         Ok(())
     }
 
-    fn limit_row_groups(&mut self) -> Result<()> {
-        let writers = self.open.values().filter_map(|file| file.parquet.as_ref());
-        if writers.map(ParquetWriter::memory_bytes).sum::<usize>() >= ALL_ROW_GROUPS_BYTES {
-            for file in self.open.values_mut() {
-                let bytes = file.parquet.as_mut().map(ParquetWriter::end_row_group).transpose()?;
-                file.append(&self.sink.folder, &bytes.unwrap_or_default())?;
+    /// Writes the rows that wait for their partitions.
+    fn share_out(&mut self) -> Result<()> {
+        let waiting = std::mem::take(&mut self.by_folder);
+        for (folder, parts) in waiting.folders() {
+            parts.into_iter().try_for_each(|rows| self.append_rows(&folder, &rows?))?;
+            let is_crowded = self.open.len() > MOST_OPEN_ROW_GROUPS;
+            if let Some(file) = self.open.get_mut(&*folder).filter(|_| is_crowded) {
+                file.end_row_group(&self.sink.folder)?;
             }
         }
         Ok(())
+    }
+
+    fn limit_row_groups(&mut self) -> Result<()> {
+        let most_bytes = self.most_bytes.min(ALL_ROW_GROUPS_BYTES);
+        if self.by_folder.bytes() >= most_bytes {
+            self.share_out()?;
+        }
+        let writers = self.open.values().filter_map(|file| file.parquet.as_ref());
+        let bytes = writers.map(ParquetWriter::memory_bytes).sum::<usize>();
+        self.charge.set(bytes + self.by_folder.bytes());
+        self.open
+            .values_mut()
+            .filter(|_| bytes >= most_bytes)
+            .try_for_each(|file| file.end_row_group(&self.sink.folder))
     }
 
     fn append(&mut self, partition: &str, lines: &BinaryArray, mut rows: Range<usize>) -> Result<()> {
@@ -262,7 +299,7 @@ impl FileWriter {
             }
             rows.start += fitting;
         }
-        if self.buffered_bytes >= ALL_BUFFERS_BYTES {
+        if self.buffered_bytes >= ALL_BUFFERS_BYTES.min(self.most_bytes.max(FILE_BUFFER_BYTES)) {
             self.buffered_bytes = 0;
             self.open.values_mut().try_for_each(|file| file.flush(&self.sink.folder, &[]))?;
         }
@@ -286,9 +323,9 @@ fn runs(folders: Option<&ArrayRef>, rows: usize) -> impl Iterator<Item = (Cow<'_
 impl Writer for FileWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         if let Some(parquet) = &self.sink.parquet {
-            let (stored, folders) = parquet.split(batch)?;
-            for (folder, rows) in runs(folders.as_ref(), stored.num_rows()) {
-                self.append_rows(&folder, &stored.slice(rows.start, rows.len()))?;
+            match parquet.split(batch)? {
+                (stored, Some(folders)) => self.by_folder.push(stored, folders.as_binary()),
+                (stored, None) => self.append_rows("", &stored)?,
             }
             return self.limit_row_groups();
         }
@@ -298,6 +335,7 @@ impl Writer for FileWriter {
     }
 
     fn prepare(&mut self, pending: &mut Pending) -> Result<Vec<u8>> {
+        self.share_out()?;
         self.state.open.clear();
         for (partition, mut file) in std::mem::take(&mut self.open) {
             // A Parquet file cannot be gone on with after a crash.
@@ -319,9 +357,7 @@ impl Writer for FileWriter {
             complete.iter().chain(self.open.values().map(|file| &file.path)).cloned().collect();
         let sync_root = root.clone();
         pending.syncs.push(Box::new(move || {
-            for hidden in written.iter().map(|path| unpublished(&sync_root.join(path))) {
-                File::open(&hidden).and_then(|file| file.sync_data()).doing("sync", &hidden)?;
-            }
+            written.iter().try_for_each(|path| sync_path(&unpublished(&sync_root.join(path))))?;
             sync_folders(&sync_root, &written)
         }));
         pending.commits.push(Box::new(move || publish(&root, &complete, durable)));

@@ -24,8 +24,9 @@ const UNREADABLE: [(&[u8], &str); 5] = [
 ];
 const LACKS_MARK: &str = "it has zero bytes, as UTF-16 does that has no byte-order mark; name the encoding \
                           (utf-16le or utf-16be) with --encoding, or a table's 'encoding'";
-/// How much of a file tells its line ends.
-const JUDGED_BYTES: u64 = 256 << 10;
+/// How much of a file tells its line ends, if it has no LF sooner.
+const JUDGED_BYTES: usize = 256 << 10;
+const PEEKED_BYTES: u64 = 4 << 10;
 /// Settings and tables of figures are far smaller, and are read whole.
 const MAX_SMALL_FILE_BYTES: u64 = 16 << 20;
 
@@ -61,8 +62,10 @@ pub(super) struct Unpacked {
 /// Reads the start of `bytes`, and gives it back with all of them. Of a pipe it waits for a few only.
 fn peek(mut bytes: Bytes, is_pipe: bool) -> io::Result<(Vec<u8>, Bytes)> {
     let mut start = Vec::new();
-    if !is_pipe {
-        bytes.by_ref().take(JUDGED_BYTES).read_to_end(&mut start)?;
+    while !is_pipe && start.len() < JUDGED_BYTES && !start.contains(&b'\n') {
+        if bytes.by_ref().take(PEEKED_BYTES.max(start.len() as u64)).read_to_end(&mut start)? == 0 {
+            break;
+        }
     }
     while is_pipe && start.len() < ZSTD.len() && !start.contains(&b'\n') {
         match read_some(&mut bytes)? {

@@ -39,9 +39,12 @@ impl Reader {
         let glanced = &text[..text.len().min(GLANCED_BYTES)];
         let glance = decoder.sample(glanced, rest == Rest::Nothing && glanced.len() == text.len());
         let has_commas_free = matches!(decoder.format(), Format::Csv(csv) if csv.delimiter != b',');
+        let shows_mark =
+            |number: &[u8]| number.contains(&b',') || (has_commas_free && number.contains(&b'.'));
+        // The first numbers may all be whole.
+        let may_show_later = has_commas_free && !glance.numbers.is_empty() && text.contains(&b',');
         let wants_mark = spelling.habits.decimal_mark.is_none()
-            && texts(&glance.numbers)
-                .any(|text| text.contains(&b',') || (has_commas_free && text.contains(&b'.')));
+            && (may_show_later || texts(&glance.numbers).any(shows_mark));
         glance.doubt.clone().map_or(Ok(()), Err)?;
         let mut notes = Vec::new();
         let is_plain = !wants_mark && !texts(&glance.times).any(|text| spelling.is_in_doubt(text));

@@ -137,7 +137,7 @@ impl Sink for PostgreSqlSink {
 
     fn open(&self, context: &Context, saved: Option<&[u8]>) -> Result<Box<dyn Writer>> {
         let (is_resumed, saved) = (saved.is_some(), Saved::decode(saved)?);
-        let last_batch = saved.as_ref().map(|saved| saved.last_batch(&context.spill_folder));
+        let last_batch = saved.as_ref().map(|saved| saved.last_batch(&context.state_folder));
         let owes_rows = last_batch.is_some_and(|(spool, batch)| spool.unsent(&batch).is_some());
         let connect = || match Client::open(&self.target, context, is_resumed) {
             Err(_) if is_resumed && context.control.is_leaving() && !owes_rows => Err(Error::Stopped),

@@ -23,6 +23,7 @@ pub use spelling::{Habits, Spelling, TimeFormat};
 pub(crate) use times::{EPOCH_MS, TimeReader};
 pub use times::{Moment, parse_date, parse_iso_time, parse_time};
 pub use year::Year;
+pub use zone_names::abbreviation_offset_ms;
 
 /// The length of the date and time of day that `text` starts with, if it does.
 pub(crate) fn time_at_start(

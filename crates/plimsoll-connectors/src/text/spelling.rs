@@ -220,6 +220,21 @@ impl Spelling {
         if self.time_format != TimeFormat::Any || self.epoch_unit.is_some() {
             return None;
         }
+        // Milliseconds from before March 1973 would pass for seconds, centuries away.
+        let sizes = || {
+            times
+                .iter()
+                .filter_map(|&text| Some((text, parse_digits(text.strip_prefix(b"-").unwrap_or(text))?)))
+        };
+        if let Some((early, _)) = sizes().find(|(_, size)| (10_000_000_000..100_000_000_000).contains(size))
+            && sizes().any(|(_, size)| size >= 100_000_000_000)
+        {
+            return Some(format!(
+                "{} is in doubt: it has the size of seconds since 1970, and others do not. Give the unit with \
+                 --time-unit, or read the column as a BIGINT and use TO_TIMESTAMP_LTZ",
+                quoted(early)
+            ));
+        }
         // A row of units or of totals may be among them.
         let first_of_most = |is_so: &dyn Fn(&[u8]) -> bool| {
             let found: Vec<_> = times.iter().filter(|text| is_so(text)).collect();

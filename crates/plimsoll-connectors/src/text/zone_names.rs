@@ -19,8 +19,12 @@ pub(super) enum WrittenZone {
     Unclear,
 }
 
+/// The offset of an abbreviation that has only one meaning.
+pub fn abbreviation_offset_ms(word: &[u8]) -> Option<i64> {
+    CLEAR.iter().find(|(name, _)| name.as_bytes() == word).map(|(_, minutes)| minutes * 60_000)
+}
+
 pub(super) fn zone_named(word: &[u8]) -> Option<WrittenZone> {
-    let clear = CLEAR.iter().find(|(name, _)| name.as_bytes() == word);
     let unclear = || UNCLEAR.iter().any(|name| name.as_bytes() == word).then_some(WrittenZone::Unclear);
-    clear.map(|(_, minutes)| WrittenZone::Offset { seconds: minutes * 60 }).or_else(unclear)
+    abbreviation_offset_ms(word).map(|ms| WrittenZone::Offset { seconds: ms / 1000 }).or_else(unclear)
 }

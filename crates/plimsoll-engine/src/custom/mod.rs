@@ -1,6 +1,7 @@
-//! Operators that programs supply. They see rows of plain values, so no program depends on Arrow's version.
+//! Operators that programs supply. They see rows of plain values, or Arrow batches if they ask for those.
 
-mod stateful;
+pub(crate) mod cache;
+pub(crate) mod stateful;
 mod stateless;
 mod value;
 

@@ -1,26 +1,30 @@
 //! A program's operator with state and event-time timers for each key. A serial one has a single, empty key.
 
 use std::any::Any;
-use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::BinaryBuilder;
+use arrow::array::RecordBatch;
+use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::SchemaRef;
 use plimsoll_time::{END_OF_TIME, NO_WATERMARK};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_bytes::{ByteBuf, Bytes};
 
+use super::cache::{Cache, HAS_STATE};
 use super::{Output, Row, RowBuffer, Site, UserError, Value};
-use crate::aside::Verdict;
 use crate::error::{Error, Result};
-use crate::flow::{Flow, Mark, Rows};
+use crate::flow::{Change, Identity, Rows};
 use crate::intake::EVENT_TIME_RANGE_MS;
-use crate::keys::{self, KEY_GROUPS, Keys, decode_column};
-use crate::operator::{self, Blueprint, Guess, Identity, Kind, Operator};
-use crate::runtime::timer_rank;
-use crate::state::{Part, Signature};
+use crate::keys::{ShortKey, decode_column, read_time};
+use crate::operator::{self, Guess, Kind, Operator, OperatorFactory};
+use crate::operators::keyed::{KeyContext, KeyedConfig, Logic, Replica};
+use crate::state::{KeyGroupSnapshot, Signature};
+use crate::store::{KeyState, Store};
+
+/// The word with the time of the key's first timer, and the cells of them all.
+const FIRST_TIMER: usize = HAS_STATE + 1;
+pub(crate) const WORDS: usize = FIRST_TIMER + 1;
+const TIMER: u8 = 0;
 
 /// Turns each row into any number of rows, with state for each key.
 ///
@@ -29,7 +33,8 @@ use crate::state::{Part, Signature};
 pub trait StatefulOperator: Send + Sync + 'static {
     /// Checkpoints hold it in the postcard format, which has no field names. So a type that serde reads by
     /// looking at the data cannot be restored: `serde_json::Value`, untagged or internally tagged enums, and
-    /// fields with `flatten` or `skip_serializing_if`.
+    /// fields with `flatten` or `skip_serializing_if`. A state that is not in use goes to disk in the same
+    /// format when memory is short, so a field that serde skips may be lost at any time.
     type State: Serialize + DeserializeOwned + Send + 'static;
 
     /// Change this when `State` changes, so that an older checkpoint is refused and not misread.
@@ -92,19 +97,49 @@ impl Context<'_> {
     }
 }
 
-pub struct Stateful<T>(pub Arc<T>, pub Site);
+type Create = dyn Fn(&Site, KeyedConfig, &operator::Context, &[KeyGroupSnapshot]) -> Result<Box<dyn Operator>>
+    + Send
+    + Sync;
 
-impl<T: StatefulOperator> Blueprint for Stateful<T> {
+pub struct Stateful {
+    site: Site,
+    create: Box<Create>,
+    /// What follows a saved state, whose length only its type knows.
+    pub(crate) skip_state: fn(&[u8]) -> postcard::Result<&[u8]>,
+}
+
+impl Stateful {
+    pub fn new<T: StatefulOperator>(operator: Arc<T>, mut site: Site) -> Self {
+        site.signature = site.signature.with("the version of its state", T::STATE_VERSION.to_string());
+        Self {
+            site,
+            create: Box::new(move |site, config, context, saved| {
+                let (operator, site, identity) = (operator.clone(), site.clone(), context.identity.clone());
+                let (output, cache) =
+                    (Output::new(&site), Cache::new(&context.storage.budget, identity.index));
+                Ok(Box::new(Replica::new(
+                    Program { operator, site, identity, output, cache },
+                    config,
+                    context,
+                    saved,
+                )?))
+            }),
+            skip_state: |bytes| postcard::take_from_bytes::<T::State>(bytes).map(|(_, rest)| rest),
+        }
+    }
+}
+
+impl OperatorFactory for Stateful {
     fn name(&self) -> String {
-        self.1.name.clone()
+        self.site.name.clone()
     }
 
     fn kind(&self) -> Kind {
-        if self.1.keys.is_empty() { Kind::Serial } else { Kind::Keyed(self.1.keys.clone()) }
+        Kind::by(&self.site.keys)
     }
 
     fn schema(&self) -> SchemaRef {
-        self.1.schema.clone()
+        self.site.schema.clone()
     }
 
     fn guess(&self) -> Guess {
@@ -112,208 +147,145 @@ impl<T: StatefulOperator> Blueprint for Stateful<T> {
     }
 
     fn signature(&self) -> Option<Signature> {
-        Some(self.1.signature.clone().with("the version of its state", T::STATE_VERSION.to_string()))
+        Some(self.site.signature.clone())
     }
 
-    fn create(&self, context: &operator::Context, saved: Vec<Part>) -> Result<Box<dyn Operator>> {
-        let groups = std::iter::repeat_with(Group::default).take(KEY_GROUPS).collect();
-        let (operator, site, identity) = (self.0.clone(), self.1.clone(), context.identity.clone());
-        let mut replica = Replica { operator, site, identity, groups, no_timer_before_ms: i64::MIN };
-        for part in saved {
-            replica.groups[part.group] = part.decode()?;
+    fn create(&self, context: &operator::Context, saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
+        let Site { keys, schema, signature, .. } = self.site.clone();
+        let config = KeyedConfig { keys, schema, ttl_ms: None, is_overwritten: false, signature };
+        (self.create)(&self.site, config, context, &saved)
+    }
+}
+
+/// Sets and deletes timers of a key.
+pub(crate) fn change_timers(state: &mut KeyState, changes: &[(i64, bool)]) -> Result<()> {
+    for &(time_ms, is_set) in changes {
+        let key = ShortKey::new(TIMER)
+            .time(time_ms.clamp(*EVENT_TIME_RANGE_MS.start(), *EVENT_TIME_RANGE_MS.end()));
+        if is_set {
+            state.put(&key, &[])?
+        } else {
+            state.delete(&key)?
         }
-        Ok(Box::new(replica))
+        let first_ms = state.first(&[TIMER])?.map(|(key, _)| read_time(&key[1..]));
+        state.set_time(FIRST_TIMER, first_ms);
     }
+    Ok(())
 }
 
-#[derive(Serialize, Deserialize)]
-struct Group<S> {
-    states: HashMap<ByteBuf, Option<S>>,
-    timers: BTreeSet<(i64, ByteBuf)>,
+pub(crate) fn first_timer_ms(state: &KeyState) -> Option<i64> {
+    state.time(FIRST_TIMER)
 }
 
-impl<S> Default for Group<S> {
-    fn default() -> Self {
-        Self { states: HashMap::new(), timers: BTreeSet::new() }
-    }
-}
-
-impl<S> Group<S> {
-    fn with_state<R>(&mut self, key: &[u8], work: impl FnOnce(&mut Option<S>) -> R) -> R {
-        let mut fresh = None;
-        let state = self.states.get_mut(Bytes::new(key)).unwrap_or(&mut fresh);
-        let result = work(state);
-        if state.is_none() {
-            self.states.remove(Bytes::new(key));
-        } else if fresh.is_some() {
-            self.states.insert(ByteBuf::from(key), fresh);
-        }
-        result
-    }
-}
-
-/// The rows emitted so far for one flow, with their places in the order.
-struct Emitted {
-    output: Output,
-    positions: Vec<u64>,
-    ranks: Option<BinaryBuilder>,
-}
-
-impl Emitted {
-    /// Gives the newest rows their place.
-    fn place(&mut self, position: u64, append_rank: impl Fn(&mut BinaryBuilder)) {
-        for _ in self.positions.len()..self.output.len() {
-            self.positions.push(position);
-            self.ranks.iter_mut().for_each(&append_rank);
-        }
-    }
-}
-
-struct Replica<T: StatefulOperator> {
+struct Program<T: StatefulOperator> {
     operator: Arc<T>,
     site: Site,
     identity: Identity,
-    groups: Vec<Group<T::State>>,
-    no_timer_before_ms: i64,
+    /// The values of the rows that have been emitted. The replica knows only that there are so many.
+    output: Output,
+    cache: Cache<T::State>,
 }
 
-/// Timers that the watermark has reached and that have yet to fire.
-type Due = BTreeSet<(i64, ByteBuf)>;
-
-impl<T: StatefulOperator> Replica<T> {
-    fn group(&mut self, key: &[u8]) -> &mut Group<T::State> {
-        &mut self.groups[keys::group_of(keys::hash(key))]
-    }
-
-    /// Timers at or before `watermark_ms` are kept in `due`, and the others in their group.
-    fn note_timers(&mut self, key: &[u8], changes: Vec<(i64, bool)>, watermark_ms: i64, due: &mut Due) {
-        for (time_ms, is_set) in changes {
-            let time_ms = time_ms.clamp(*EVENT_TIME_RANGE_MS.start(), *EVENT_TIME_RANGE_MS.end());
-            if time_ms > watermark_ms {
-                self.no_timer_before_ms = self.no_timer_before_ms.min(time_ms);
-            }
-            let timers = if time_ms > watermark_ms { &mut self.group(key).timers } else { &mut *due };
-            _ = if is_set {
-                timers.insert((time_ms, ByteBuf::from(key)))
-            } else {
-                timers.remove(&(time_ms, ByteBuf::from(key)))
-            };
-        }
-    }
-
-    /// Fires the earliest of `due`, if there is one, and returns it.
-    fn fire(
+impl<T: StatefulOperator> Program<T> {
+    /// Calls the operator. If it succeeds, its rows are emitted and its changes of timers returned.
+    fn call(
         &mut self,
-        due: &mut Due,
-        watermark_ms: i64,
-        output: &mut Output,
-    ) -> Result<Option<(i64, ByteBuf)>> {
-        let Some((time_ms, key)) = due.pop_first() else { return Ok(None) };
-        let mut rest = [key.as_slice()];
-        let key_columns = self
+        time_ms: i64,
+        state: &mut KeyState,
+        keyed: &mut KeyContext,
+        call: impl FnOnce(&T, &Site, &mut Option<T::State>, &mut Context) -> Result<(), UserError>,
+    ) -> Result<Result<Vec<(i64, bool)>, UserError>> {
+        let rows_before = self.output.len();
+        self.output.time_ms = time_ms;
+        let mut context =
+            Context { output: &mut self.output, watermark_ms: keyed.watermark_ms, timers: Vec::new() };
+        let called =
+            self.cache.with_state(state, |own| call(&self.operator, &self.site, own, &mut context))?;
+        let timers = called.map(|()| context.timers);
+        match timers {
+            Ok(_) => (rows_before..self.output.len()).for_each(|_| _ = keyed.emit(Change::Insert, &[])),
+            Err(_) => self.output.truncate(rows_before),
+        }
+        Ok(timers)
+    }
+}
+
+impl<T: StatefulOperator> Logic for Program<T> {
+    type Input = (RowBuffer, Option<ScalarBuffer<i64>>);
+
+    const NAME: &str = "program";
+
+    fn words(&self) -> usize {
+        WORDS
+    }
+
+    fn prepare(&self, rows: &Rows) -> Result<Self::Input> {
+        Ok((
+            RowBuffer::new(rows.batch.columns())?,
+            self.site.time_column.map(|column| rows.times(column).clone()),
+        ))
+    }
+
+    fn on_row(
+        &mut self,
+        (rows, times): &Self::Input,
+        row: usize,
+        state: &mut KeyState,
+        keyed: &mut KeyContext,
+    ) -> Result<()> {
+        let time_ms = times.as_ref().map(|times| times[row]);
+        let called = self.call(time_ms.unwrap_or(0), state, keyed, |operator, site, own, context| {
+            operator.process(rows.row(row, site.input.fields(), time_ms), own, context)
+        })?;
+        change_timers(state, &called.map_err(|why| keyed.reject(why.to_string())).unwrap_or_default())
+    }
+
+    fn due_ms(&self, state: &KeyState) -> Option<i64> {
+        first_timer_ms(state)
+    }
+
+    fn on_timer(&mut self, until_ms: i64, state: &mut KeyState, keyed: &mut KeyContext) -> Result<()> {
+        let mut rest = [keyed.key];
+        let columns = self
             .site
             .keys
             .iter()
             .map(|&column| decode_column(&mut rest, self.site.input.field(column).data_type()));
-        let key_values = RowBuffer::new(&key_columns.collect::<Result<Vec<_>>>()?)?;
-        output.time_ms = time_ms;
-        let (operator, mut context) =
-            (self.operator.clone(), Context { output, watermark_ms, timers: Vec::new() });
-        let fired = self
-            .group(&key)
-            .with_state(&key, |state| operator.on_timer(time_ms, key_values.values(0), state, &mut context));
-        fired.map_err(|why| Error::Operator {
-            operator: self.identity.name.to_string(),
-            cause: format!("in a timer: {why}"),
-        })?;
-        // Otherwise a timer that repeats would never let time pass, or the job end.
-        context.timers.retain(|&(next_ms, is_set)| {
-            !is_set || (next_ms.min(*EVENT_TIME_RANGE_MS.end()) > time_ms && watermark_ms < END_OF_TIME)
-        });
-        self.note_timers(&key, context.timers, watermark_ms, due);
-        Ok(Some((time_ms, key)))
-    }
-
-    fn advance(&mut self, mark: &Mark, emitted: &mut Emitted) -> Result<()> {
-        if mark.watermark_ms < self.no_timer_before_ms {
-            return Ok(());
-        }
-        let mut due = Due::new();
-        for timers in self.groups.iter_mut().map(|group| &mut group.timers) {
-            while timers.first().is_some_and(|&(time_ms, _)| time_ms <= mark.watermark_ms) {
-                due.extend(timers.pop_first());
-            }
-        }
-        self.no_timer_before_ms =
-            self.groups.iter().filter_map(|group| Some(group.timers.first()?.0)).min().unwrap_or(i64::MAX);
-        while let Some((time_ms, key)) = self.fire(&mut due, mark.watermark_ms, &mut emitted.output)? {
-            emitted.place(mark.position, |ranks| timer_rank(ranks, &self.identity, time_ms, &key));
+        let key = RowBuffer::new(&columns.collect::<Result<Vec<_>>>()?)?;
+        while let Some(time_ms) =
+            first_timer_ms(state).filter(|&time_ms| time_ms <= until_ms && !keyed.pauses())
+        {
+            change_timers(state, &[(time_ms, false)])?;
+            let called = self.call(time_ms, state, keyed, |operator, _, own, context| {
+                operator.on_timer(time_ms, key.values(0), own, context)
+            })?;
+            let mut timers = called.map_err(|why| Error::Operator {
+                operator: String::new(),
+                cause: format!("in a timer: {why}"),
+            })?;
+            // Otherwise a timer that repeats would never let time pass, or the job end.
+            timers.retain(|&(next_ms, is_set)| {
+                !is_set
+                    || (next_ms.min(*EVENT_TIME_RANGE_MS.end()) > time_ms && keyed.watermark_ms < END_OF_TIME)
+            });
+            change_timers(state, &timers)?;
         }
         Ok(())
     }
-}
 
-impl<T: StatefulOperator> Operator for Replica<T> {
-    fn process(&mut self, mut flow: Flow) -> Result<Flow> {
-        let (input, steps) = (flow.rows.clone(), flow.marks.steps.clone());
-        let (keys, rows) = (Keys::of(&input.batch, &self.site.keys)?, RowBuffer::new(input.batch.columns())?);
-        let ranks = input.ranks.as_ref().map(|_| BinaryBuilder::new());
-        let mut emitted = Emitted { output: Output::new(&self.site), positions: Vec::new(), ranks };
-        let (mut marks, mut watermark_ms, operator, schema) =
-            (steps.iter().peekable(), flow.marks.before_ms, self.operator.clone(), self.site.input.clone());
-        for (row, &position) in input.positions.iter().enumerate() {
-            while let Some(mark) = marks.next_if(|mark| mark.position < position) {
-                self.advance(mark, &mut emitted)?;
-                watermark_ms = mark.watermark_ms;
-            }
-            let (key, time_ms) =
-                (keys.get(row), self.site.time_column.map(|column| input.times(column)[row]));
-            emitted.output.time_ms = time_ms.unwrap_or(0);
-            let mut context = Context { output: &mut emitted.output, watermark_ms, timers: Vec::new() };
-            let values = rows.row(row, schema.fields(), time_ms);
-            if let Err(why) =
-                self.group(key).with_state(key, |state| operator.process(values, state, &mut context))
-            {
-                emitted.output.truncate(emitted.positions.len());
-                flow.set_aside(row, Verdict::Rejected, &self.identity, why.to_string())?;
-                continue;
-            }
-            let mut due = Due::new();
-            self.note_timers(key, context.timers, watermark_ms, &mut due);
-            while self.fire(&mut due, watermark_ms, &mut emitted.output)?.is_some() {}
-            emitted.place(position, |ranks| {
-                ranks.append_option(input.ranks.as_ref().map(|given| given.value(row)))
-            });
-        }
-        marks.try_for_each(|mark| self.advance(mark, &mut emitted))?;
-        let batch = emitted.output.into_batch(&self.site, &self.identity)?;
-        Ok(flow.derived(Rows {
-            ranks: emitted.ranks.map(|mut ranks| ranks.finish()),
-            ..Rows::new(batch, emitted.positions)
-        }))
+    fn is_spent(&self, state: &KeyState) -> bool {
+        state.words()[HAS_STATE] == 0
     }
 
-    fn save(&mut self) -> Result<Vec<Part>> {
-        let used = self
-            .groups
-            .iter()
-            .enumerate()
-            .filter(|(_, group)| !(group.states.is_empty() && group.timers.is_empty()));
-        used.map(|(index, group)| Part::encode(index, group)).collect()
+    fn decode(&mut self, _rows: Vec<&[u8]>, _schema: &SchemaRef) -> Result<RecordBatch> {
+        std::mem::replace(&mut self.output, Output::new(&self.site)).into_batch(&self.site, &self.identity)
     }
 
-    fn hand_over(&mut self, groups: Range<usize>) -> Option<Box<dyn Any + Send>> {
-        Some(Box::new(
-            groups.map(|index| (index, std::mem::take(&mut self.groups[index]))).collect::<Vec<_>>(),
-        ))
+    fn write_back(&mut self, store: &mut Store, is_checkpoint: bool) -> Result<()> {
+        if is_checkpoint { self.cache.save(store) } else { self.cache.make_room(store) }
     }
 
-    fn adopt(&mut self, groups: Box<dyn Any + Send>) {
-        for (index, group) in
-            groups.downcast::<Vec<(usize, Group<T::State>)>>().into_iter().flat_map(|groups| *groups)
-        {
-            self.groups[index] = group;
-        }
-        self.no_timer_before_ms = i64::MIN;
+    fn exchange(&mut self, group: usize, other: Option<Box<dyn Any + Send>>) -> Option<Box<dyn Any + Send>> {
+        Some(self.cache.exchange(group, other))
     }
 }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 
 use super::{Output, Row, RowBuffer, Site, UserError};
-use crate::aside::Verdict;
 use crate::error::Result;
-use crate::flow::Flow;
-use crate::operator::{Blueprint, Context, Guess, Kind, Operator};
+use crate::flow::{StreamBatch, Verdict};
+use crate::operator::{Context, Guess, Kind, Operator, OperatorFactory};
 use crate::operators::PerFlow;
-use crate::state::Part;
+use crate::state::KeyGroupSnapshot;
 
 /// Turns each row into any number of rows. It may be called on many threads at once, and it may wait.
 pub trait StatelessOperator: Send + Sync + 'static {
@@ -23,7 +22,7 @@ pub trait StatelessOperator: Send + Sync + 'static {
 
 pub struct Stateless<T>(pub Arc<T>, pub Site);
 
-impl<T: StatelessOperator> Blueprint for Stateless<T> {
+impl<T: StatelessOperator> OperatorFactory for Stateless<T> {
     fn name(&self) -> String {
         self.1.name.clone()
     }
@@ -40,9 +39,9 @@ impl<T: StatelessOperator> Blueprint for Stateless<T> {
         Guess::new(1000.0, 1.0)
     }
 
-    fn create(&self, context: &Context, _saved: Vec<Part>) -> Result<Box<dyn Operator>> {
+    fn create(&self, context: &Context, _saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
         let (operator, site, identity) = (self.0.clone(), self.1.clone(), context.identity.clone());
-        Ok(Box::new(PerFlow(move |mut flow: Flow| {
+        Ok(Box::new(PerFlow(move |mut flow: StreamBatch| {
             let (rows, mut output, mut from) =
                 (RowBuffer::new(flow.rows.batch.columns())?, Output::new(&site), Vec::new());
             for row in 0..flow.rows.len() {

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::prepare::Prepared;
+use crate::batch::bytes_of;
 use crate::error::Result;
-use crate::runtime::Inflow;
 use crate::source::{Chunk, Partition, Reading};
+use crate::status::Inflow;
 
 /// What all partitions together read ahead, unless they are so many that each is at the least.
 const BUDGET_BYTES: usize = 4 << 20;
@@ -14,6 +15,9 @@ const BUDGET_BYTES: usize = 4 << 20;
 const FAVOUR_BUDGET_BYTES: usize = 32 << 20;
 const MAX_CHUNK_BYTES: usize = 256 << 10;
 const MIN_CHUNK_BYTES: usize = 4 << 10;
+
+/// Until a table's rows have been measured.
+const FIRST_CHUNK_BYTES: usize = 1 << 10;
 /// A trickle of small chunks must not fill a feed, since a full one is not seen to fall silent.
 const LEAST_CHUNK_SHARE: f32 = 1.0 / 128.0;
 /// A quiet partition is asked again after an eighth of its silence so far, within these bounds.
@@ -102,6 +106,10 @@ pub(crate) struct Feeds {
     pub deliveries: Vec<(usize, Delivery)>,
     /// A further cap on chunks.
     pub max_chunk_bytes: Option<usize>,
+    /// Chunks are made smaller where their rows, with the computed columns, would take more than this.
+    pub max_decoded_bytes: usize,
+    /// By table, the chunk whose rows would take so much.
+    fitting_bytes: Vec<usize>,
 }
 
 impl Feeds {
@@ -113,6 +121,7 @@ impl Feeds {
             self.due.push_back(self.feeds.len());
             self.open += 1;
         }
+        self.fitting_bytes.resize(self.fitting_bytes.len().max(table + 1), FIRST_CHUNK_BYTES);
         self.feeds.push(Feed {
             table,
             has_ended: partition.is_none(),
@@ -182,6 +191,7 @@ impl Feeds {
                 let share = (BUDGET_BYTES / (2 * self.open)).max(feed.favoured_bytes);
                 let wanted_bytes = share
                     .clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES)
+                    .min(self.fitting_bytes[feed.table])
                     .min(self.max_chunk_bytes.unwrap_or(usize::MAX));
                 let closing = self.closing.get(feed.table) == Some(&true);
                 let (wakes, feeds) = (self.wakes, self.feeds.len());
@@ -256,6 +266,8 @@ impl Feeds {
 
     pub fn finish_decode(&mut self, (index, number): (usize, u64), prepared: Prepared) {
         let feed = &mut self.feeds[index];
+        self.fitting_bytes[feed.table] =
+            (self.max_decoded_bytes * prepared.size_bytes / bytes_of(&prepared.batch).max(1)).max(128);
         feed.arriving[(number - feed.delivered) as usize] = Some(Delivery::Chunk(Box::new(prepared)));
         self.deliver(index);
     }

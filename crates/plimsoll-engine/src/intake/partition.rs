@@ -10,7 +10,7 @@ use super::feeds::Delivery;
 use super::head::Head;
 use super::prepare::{EVENT_TIME_RANGE_MS, Prepared};
 use crate::error::Result;
-use crate::runtime::PartitionStatus;
+use crate::status::PartitionStatus;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SavedPartition {

@@ -6,10 +6,10 @@ use super::feeds::Delivery;
 use super::table::{Step, TableOrder};
 use super::tick::Tick;
 use crate::error::{Error, Result};
-use crate::flow::Flow;
-use crate::runtime::Status;
+use crate::flow::StreamBatch;
 use crate::source::Nature;
 use crate::state::Barrier;
+use crate::status::Status;
 
 /// A tick of this many rows from one chunk is not worth copying in order to lengthen it.
 const ENOUGH_ROWS: usize = 512;
@@ -48,7 +48,7 @@ impl News {
 #[derive(Default)]
 pub(crate) struct Turn {
     /// One for each table, or none.
-    pub flows: Vec<Flow>,
+    pub flows: Vec<StreamBatch>,
     /// Chunks that have been used up, by feed.
     pub used: Vec<usize>,
     /// Another turn can do more, even with no news.
@@ -58,7 +58,7 @@ pub(crate) struct Turn {
     /// Nothing more will be read.
     pub is_over: bool,
     /// The job must fail once these flows have taken effect.
-    pub doom: Option<Error>,
+    pub deferred_error: Option<Error>,
 }
 
 pub(crate) struct Sequencer {
@@ -133,8 +133,8 @@ impl Sequencer {
                     Some(stop) => stop.ends_time && !self.is_reading(table),
                     None => self.tables[table].is_exhausted(),
                 };
-                if ends && let Err(doom) = self.tables[table].finish(tick) {
-                    turn.doom = Some(doom);
+                if ends && let Err(deferred_error) = self.tables[table].finish(tick) {
+                    turn.deferred_error = Some(deferred_error);
                     return;
                 }
             }
@@ -160,7 +160,7 @@ impl Sequencer {
                 rival.map_or(i64::MAX, |(rival_ms, other)| rival_ms.saturating_sub((other < table).into()));
             match self.tables[table].step(tick, max_rows - tick.len(), stop_above_ms) {
                 Step::Rejected if self.strict => {
-                    turn.doom = Some(Error::Rejected("stopped at the first rejected row".into()));
+                    turn.deferred_error = Some(Error::Rejected("stopped at the first rejected row".into()));
                     return;
                 }
                 Step::Took | Step::Rejected => {}

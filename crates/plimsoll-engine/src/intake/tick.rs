@@ -7,9 +7,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use super::prepare::Prepared;
-use crate::aside::{Aside, Run, Stretch, Verdict};
 use crate::error::Result;
-use crate::flow::{Flow, Mark, Marks, Rows};
+use crate::flow::{DivertedRow, Mark, Marks, Rows, Run, StreamBatch, Stretch, Verdict};
 use crate::gather::gather;
 
 /// One table's share of a tick.
@@ -19,7 +18,7 @@ struct Share {
     spans: Vec<(usize, Range<usize>)>,
     positions: Vec<u64>,
     steps: Vec<Mark>,
-    aside: Vec<Aside>,
+    aside: Vec<DivertedRow>,
 }
 
 pub(super) struct Tick {
@@ -70,9 +69,15 @@ impl Tick {
         }
     }
 
-    pub fn add_reject(&mut self, table: usize, chunk: &Prepared, record: usize, reason: String) -> &Aside {
+    pub fn add_reject(
+        &mut self,
+        table: usize,
+        chunk: &Prepared,
+        record: usize,
+        reason: String,
+    ) -> &DivertedRow {
         let (place, text) = (Some(chunk.records.place(record)), chunk.records.text(record).to_vec());
-        let reject = Aside {
+        let reject = DivertedRow {
             position: self.position,
             verdict: Verdict::Rejected,
             place,
@@ -89,7 +94,7 @@ impl Tick {
     }
 
     /// `tables` gives each table's schema, and its watermark before the tick.
-    pub fn into_flows(self, tables: Vec<(SchemaRef, i64)>) -> Result<Vec<Flow>> {
+    pub fn into_flows(self, tables: Vec<(SchemaRef, i64)>) -> Result<Vec<StreamBatch>> {
         let stretch = Arc::new(Stretch { until: self.position, ..self.stretch });
         let flows = self.shares.into_iter().zip(tables).map(|(share, (schema, before_ms))| {
             let batch = match &share.spans[..] {
@@ -108,7 +113,7 @@ impl Tick {
                     gather(&schema, &drawn, &picks)?
                 }
             };
-            Ok(Flow {
+            Ok(StreamBatch {
                 rows: Rows::new(batch, share.positions),
                 marks: Marks::new(before_ms, share.steps.into()),
                 until: self.position,

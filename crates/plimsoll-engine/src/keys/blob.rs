@@ -10,13 +10,6 @@ use smallvec::SmallVec;
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Blob(SmallVec<[u8; 24]>);
 
-impl Blob {
-    #[inline]
-    pub(crate) fn warm(&self) {
-        super::prefetch(self.first());
-    }
-}
-
 impl From<&[u8]> for Blob {
     #[inline]
     fn from(bytes: &[u8]) -> Self {

@@ -11,8 +11,8 @@ use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 
 use super::{PRESENT, WORD_WIDTH, fits_word, from_words, prefetch};
+use crate::batch::batch_of;
 use crate::error::{Error, Result};
-use crate::flow::batch_of;
 
 /// The room that a column of strings needs is guessed from this many.
 const SAMPLED_ROWS: usize = 16;

@@ -5,6 +5,7 @@
 
 mod blob;
 mod decode;
+mod map_key;
 mod open_table;
 mod order;
 mod prefetch;
@@ -24,7 +25,8 @@ use xxhash_rust::xxh3::xxh3_64;
 pub use self::blob::Blob;
 pub use self::decode::decode_column;
 pub(crate) use self::decode::{decode_rows, read_decimal, read_word};
-pub(crate) use self::open_table::{Cell, OpenTable, Slot};
+pub(crate) use self::map_key::{MapKey, ShortKey, fill, read_time, split_number, time_bytes};
+pub(crate) use self::open_table::{OpenTable, Slot};
 pub(crate) use self::order::sort_by_key;
 pub(crate) use self::prefetch::{prefetch, prefetch_all};
 use crate::error::Result;
@@ -39,10 +41,15 @@ pub(crate) const WORD_WIDTH: usize = 9;
 
 pub(crate) type WordKey = [u8; WORD_WIDTH];
 
-#[inline]
+#[inline(always)]
 pub fn hash(key: &[u8]) -> u64 {
     // A known length lets the compiler drop the hash's branches for the commonest key.
-    <&[u8; WORD_WIDTH]>::try_from(key).map_or_else(|_| xxh3_64(key), |word| xxh3_64(word))
+    if let Ok(word) = <&WordKey>::try_from(key) { xxh3_64(word) } else { hash_any(key) }
+}
+
+#[inline(never)]
+fn hash_any(key: &[u8]) -> u64 {
+    xxh3_64(key)
 }
 
 /// Uses bits that hash tables leave alone.
@@ -51,20 +58,8 @@ pub fn group_of(hash: u64) -> usize {
     (hash >> 32) as usize % KEY_GROUPS
 }
 
-/// The front of a key as a number, which settles most comparisons without following a pointer.
-#[inline]
-pub(crate) fn prefix(key: &[u8]) -> u128 {
-    if let (Some(&first), Some(&last), 9..=16) = (key.first_chunk(), key.last_chunk(), key.len()) {
-        let rest = u64::from_be_bytes(last) << (8 * (16 - key.len()));
-        return u128::from(u64::from_be_bytes(first)) << 64 | u128::from(rest);
-    }
-    let (mut bytes, len) = ([0; 16], key.len().min(16));
-    bytes[..len].copy_from_slice(&key[..len]);
-    u128::from_be_bytes(bytes)
-}
-
 /// Most keys are short, and two overlapping pieces compare them without a call to `memcmp`.
-#[inline]
+#[inline(always)]
 pub(crate) fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     match a.len() {
         len if len != b.len() => false,
@@ -309,6 +304,10 @@ impl Keys {
         Ok(keys)
     }
 
+    pub(crate) fn hashes(&self, rows: usize) -> Vec<u64> {
+        (0..rows).map(|row| hash(self.get(row))).collect()
+    }
+
     /// All the keys, if each is one number.
     pub(crate) fn as_words(&self) -> Option<&[WordKey]> {
         self.ends.is_empty().then(|| self.bytes.as_chunks().0)
@@ -331,16 +330,41 @@ pub(crate) fn write_decimal(value: i128, out: &mut Vec<u8>) {
     out.extend_from_slice(&(value ^ i128::MIN).to_be_bytes());
 }
 
-/// Joins encoded strings, of which there is at least one, into another.
-pub(crate) fn write_joined(strings: &[&[u8]], separator: &str, out: &mut Vec<u8>) {
-    out.push(PRESENT);
-    for (index, string) in strings.iter().enumerate() {
-        if index > 0 {
-            separator.bytes().for_each(|byte| out.extend(&[byte, 0xFF][..1 + usize::from(byte == 0)]));
-        }
-        out.extend_from_slice(&string[1..string.len() - 2]);
+/// Joins encoded strings into another. With none, it writes nothing.
+pub(crate) struct Joiner<'a> {
+    separator: &'a str,
+    out: &'a mut Vec<u8>,
+    start: usize,
+}
+
+impl<'a> Joiner<'a> {
+    pub fn new(separator: &'a str, out: &'a mut Vec<u8>) -> Self {
+        Self { separator, start: out.len(), out }
     }
-    out.extend_from_slice(&[0, 0]);
+
+    pub fn push(&mut self, string: &[u8]) {
+        if self.out.len() == self.start {
+            return self.out.extend_from_slice(string);
+        }
+        self.out.truncate(self.out.len() - 2);
+        self.separator.bytes().for_each(|byte| self.out.extend(&[byte, 0xFF][..1 + usize::from(byte == 0)]));
+        self.out.extend_from_slice(&string[1..]);
+    }
+}
+
+/// Appends `pieces` as one field, after its length.
+#[inline]
+pub(crate) fn put_field(out: &mut Vec<u8>, pieces: &[&[u8]]) {
+    out.extend((pieces.iter().map(|piece| piece.len()).sum::<usize>() as u32).to_le_bytes());
+    pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+}
+
+#[inline]
+pub(crate) fn take_field<'a>(fields: &mut &'a [u8]) -> &'a [u8] {
+    let Some((&len, rest)) = fields.split_first_chunk() else { return &[] };
+    let field;
+    (field, *fields) = rest.split_at(u32::from_le_bytes(len) as usize);
+    field
 }
 
 #[cfg(test)]

@@ -3,15 +3,9 @@
 //! hashbrown cannot, and with many keys the wait for memory is most of a lookup. A batch first warms the
 //! cells of several keys, so that those waits overlap.
 
-use super::{prefetch, prefetch_all};
+use super::prefetch;
 
 const MIN_CELLS: usize = 4;
-
-/// The default is an empty cell.
-pub(crate) trait Cell: Copy + Default {
-    fn is_empty(&self) -> bool;
-    fn hash(&self) -> u32;
-}
 
 /// The place of a key that is held elsewhere. Keeping part of its hash spares reading it when the table grows.
 #[derive(Clone, Copy)]
@@ -26,32 +20,23 @@ impl Default for Slot {
     }
 }
 
-impl Cell for Slot {
+impl Slot {
     #[inline]
     fn is_empty(&self) -> bool {
         self.number == u32::MAX
     }
-
-    #[inline]
-    fn hash(&self) -> u32 {
-        self.hash
-    }
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct OpenTable<C> {
+pub(crate) struct OpenTable {
     /// None, or a power of two, of which at most five eighths are used.
-    cells: Box<[C]>,
+    cells: Box<[Slot]>,
     len: usize,
 }
 
-impl<C: Cell> OpenTable<C> {
+impl OpenTable {
     pub fn len(&self) -> usize {
         self.len
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &C> {
-        self.cells.iter().filter(|cell| !cell.is_empty())
     }
 
     /// It depends on the size, or else one table's cells, added in their order to a smaller one, would crowd.
@@ -71,12 +56,25 @@ impl<C: Cell> OpenTable<C> {
         prefetch(self.cells.get(self.home(hash)));
     }
 
-    pub fn warm_all(&self) {
-        prefetch_all(&self.cells);
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.cells)
+    }
+
+    /// The cells that one with this hash may be among.
+    pub fn probe(&self, hash: u32) -> impl Iterator<Item = &Slot> {
+        let (before, after) = self.cells.split_at(self.home(hash).min(self.cells.len()));
+        after.iter().chain(before).take_while(|cell| !cell.is_empty())
+    }
+
+    #[inline]
+    pub fn update(&mut self, hash: u32, is_it: impl Fn(&Slot) -> bool, change: impl FnOnce(&mut Slot)) {
+        if let Some(place) = self.place(hash, is_it) {
+            change(&mut self.cells[place]);
+        }
     }
 
     #[inline(always)]
-    fn place(&self, hash: u32, is_it: impl Fn(&C) -> bool) -> Option<usize> {
+    fn place(&self, hash: u32, is_it: impl Fn(&Slot) -> bool) -> Option<usize> {
         let mut place = self.home(hash);
         while !is_it(self.cells.get(place).filter(|cell| !cell.is_empty())?) {
             place = self.after(place);
@@ -85,48 +83,58 @@ impl<C: Cell> OpenTable<C> {
     }
 
     #[inline(always)]
-    pub fn find(&self, hash: u32, is_it: impl Fn(&C) -> bool) -> Option<&C> {
+    pub fn find(&self, hash: u32, is_it: impl Fn(&Slot) -> bool) -> Option<&Slot> {
         self.cells.get(self.place(hash, is_it)?)
     }
 
     /// Nothing equal to it may be there.
     #[inline]
-    pub fn insert(&mut self, cell: C) {
+    pub fn insert(&mut self, cell: Slot) {
         self.len += 1;
         if 8 * self.len > 5 * self.cells.len() {
-            self.grow();
+            self.resize(MIN_CELLS.max(2 * self.cells.len()));
         }
         self.put(cell);
     }
 
     #[inline]
-    fn put(&mut self, cell: C) {
-        let mut place = self.home(cell.hash());
+    fn put(&mut self, cell: Slot) {
+        let mut place = self.home(cell.hash);
         while !self.cells[place].is_empty() {
             place = self.after(place);
         }
         self.cells[place] = cell;
     }
 
+    pub fn clear(&mut self) {
+        self.cells.fill(Slot::default());
+        self.len = 0;
+    }
+
+    pub fn shrink(&mut self) {
+        if 8 * self.len < self.cells.len() {
+            self.resize(MIN_CELLS.max(3 * self.len).next_power_of_two());
+        }
+    }
+
     #[cold]
-    fn grow(&mut self) {
-        let larger = vec![C::default(); MIN_CELLS.max(2 * self.cells.len())].into();
-        let old = std::mem::replace(&mut self.cells, larger);
+    fn resize(&mut self, cells: usize) {
+        let old = std::mem::replace(&mut self.cells, vec![Slot::default(); cells].into());
         old.into_iter().filter(|cell| !cell.is_empty()).for_each(|cell| self.put(cell));
     }
 
-    pub fn remove(&mut self, hash: u32, is_it: impl Fn(&C) -> bool) {
+    pub fn remove(&mut self, hash: u32, is_it: impl Fn(&Slot) -> bool) {
         let Some(mut hole) = self.place(hash, is_it) else { return };
         let (mut place, mask) = (self.after(hole), self.cells.len() - 1);
         while !self.cells[place].is_empty() {
             // A cell moves back unless that would put it before its home.
-            let from_home = place.wrapping_sub(self.home(self.cells[place].hash())) & mask;
+            let from_home = place.wrapping_sub(self.home(self.cells[place].hash)) & mask;
             if from_home >= place.wrapping_sub(hole) & mask {
                 (self.cells[hole], hole) = (self.cells[place], place);
             }
             place = self.after(place);
         }
-        self.cells[hole] = C::default();
+        self.cells[hole] = Slot::default();
         self.len -= 1;
     }
 }
@@ -144,7 +152,7 @@ mod tests {
     fn it_holds_what_a_set_would_also_when_hashes_collide() {
         let mut rng = SmallRng::seed_from_u64(1);
         for hashes in [1, 7, 1000] {
-            let (mut table, mut set) = (OpenTable::<Slot>::default(), BTreeSet::new());
+            let (mut table, mut set) = (OpenTable::default(), BTreeSet::new());
             for _ in 0..5000 {
                 let number = rng.random_range(0..150);
                 let (hash, is_it) = (number % hashes, |slot: &Slot| slot.number == number);
@@ -156,7 +164,8 @@ mod tests {
                     table.insert(Slot { hash, number });
                 }
             }
-            assert_eq!(table.iter().map(|slot| slot.number).collect::<BTreeSet<_>>(), set);
+            let held = (0..hashes).flat_map(|hash| table.probe(hash));
+            assert_eq!(held.map(|slot| slot.number).collect::<BTreeSet<_>>(), set);
             assert_eq!(table.len(), set.len());
         }
     }

@@ -8,11 +8,11 @@ use arrow::datatypes::{Schema, SchemaRef};
 use plimsoll_time::NO_WATERMARK;
 
 use super::PerFlow;
-use crate::aside::Verdict;
+use crate::batch::batch_of;
 use crate::error::Result;
-use crate::flow::{Flow, batch_of};
-use crate::operator::{Blueprint, Context, Guess, Identity, Kind, Operator};
-use crate::state::Part;
+use crate::flow::{StreamBatch, Verdict};
+use crate::operator::{Context, Guess, Identity, Kind, Operator, OperatorFactory};
+use crate::state::KeyGroupSnapshot;
 
 pub trait Expression: Send + Sync {
     /// A value for each row, or the reason why some row has none.
@@ -102,7 +102,7 @@ impl Projection {
         Ok((batch, kept))
     }
 
-    fn process(&self, mut flow: Flow, identity: &Identity) -> Result<Flow> {
+    fn process(&self, mut flow: StreamBatch, identity: &Identity) -> Result<StreamBatch> {
         let Projected { batch, kept, failures } = self.apply(&flow.rows.batch)?;
         for (row, reason) in failures {
             // A row that is taken back was rejected when it came.
@@ -124,7 +124,7 @@ pub struct Calc {
     pub projection: Projection,
 }
 
-impl Blueprint for Calc {
+impl OperatorFactory for Calc {
     fn name(&self) -> String {
         self.name.clone()
     }
@@ -146,7 +146,7 @@ impl Blueprint for Calc {
         Guess::new(1.0 + 20.0 * (computed + usize::from(self.projection.filter.is_some())) as f64, 1.0)
     }
 
-    fn create(&self, context: &Context, _saved: Vec<Part>) -> Result<Box<dyn Operator>> {
+    fn create(&self, context: &Context, _saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
         let (projection, identity) = (self.projection.clone(), context.identity.clone());
         Ok(Box::new(PerFlow(move |flow| projection.process(flow, &identity))))
     }
@@ -157,7 +157,7 @@ pub struct WatermarkColumn {
     pub schema: SchemaRef,
 }
 
-impl Blueprint for WatermarkColumn {
+impl OperatorFactory for WatermarkColumn {
     fn name(&self) -> String {
         "current-watermark".into()
     }
@@ -174,9 +174,9 @@ impl Blueprint for WatermarkColumn {
         (column + 1 < self.schema.fields().len()).then_some(column)
     }
 
-    fn create(&self, _context: &Context, _saved: Vec<Part>) -> Result<Box<dyn Operator>> {
+    fn create(&self, _context: &Context, _saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
         let schema = self.schema.clone();
-        Ok(Box::new(PerFlow(move |mut flow: Flow| {
+        Ok(Box::new(PerFlow(move |mut flow: StreamBatch| {
             let in_force = flow.marks.in_force(&flow.rows.positions);
             let watermarks: TimestampMillisecondArray =
                 in_force.map(|ms| (ms != NO_WATERMARK).then_some(ms)).collect();

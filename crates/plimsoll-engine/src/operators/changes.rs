@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
 
-use super::PerFlow;
 use crate::error::Result;
-use crate::flow::Flow;
+use crate::flow::{Rows, StreamBatch};
 use crate::keys::Keys;
-use crate::operator::{Blueprint, Context, Kind, Operator};
-use crate::state::Part;
+use crate::operator::{Context, Kind, Operator, OperatorFactory};
+use crate::state::KeyGroupSnapshot;
 
 /// With no key, each row gets a first column that says what it does: `+I`, `-U`, `+U` or `-D`.
 ///
@@ -22,8 +21,31 @@ pub struct Changes {
     pub schema: SchemaRef,
 }
 
+struct Replica {
+    changes: Changes,
+    /// A row that was taken back at the end of a part of an answer. The next part may replace it.
+    undecided: Option<Rows>,
+}
+
+impl Operator for Replica {
+    fn process(&mut self, mut flow: StreamBatch) -> Result<StreamBatch> {
+        if let Some(undecided) = self.undecided.take() {
+            let picks = Vec::from_iter([(0, 0)].into_iter().chain((0..flow.rows.len()).map(|row| (1, row))));
+            flow.rows = Rows::gather(&flow.rows.batch.schema(), &[undecided, flow.rows.clone()], &picks)?;
+        }
+        let is_undecided =
+            |&last: &usize| !flow.rows.change(last).adds() && flow.rows.positions[last] >= flow.until;
+        if let Some(last) =
+            flow.rows.len().checked_sub(1).filter(|last| self.changes.key.is_some() && is_undecided(last))
+        {
+            (self.undecided, flow.rows) = (Some(flow.rows.slice(last, 1)), flow.rows.slice(0, last));
+        }
+        self.changes.process(flow)
+    }
+}
+
 impl Changes {
-    fn process(&self, mut flow: Flow) -> Result<Flow> {
+    fn process(&self, mut flow: StreamBatch) -> Result<StreamBatch> {
         if let Some(key) = self.key.as_ref().filter(|_| flow.rows.changes.is_some()) {
             let (rows, keys) = (&flow.rows, Keys::of(&flow.rows.batch, key)?);
             let is_replaced = |row: usize| {
@@ -49,7 +71,7 @@ impl Changes {
     }
 }
 
-impl Blueprint for Changes {
+impl OperatorFactory for Changes {
     fn name(&self) -> String {
         "changes".into()
     }
@@ -63,8 +85,7 @@ impl Blueprint for Changes {
         self.schema.clone()
     }
 
-    fn create(&self, _context: &Context, _saved: Vec<Part>) -> Result<Box<dyn Operator>> {
-        let changes = self.clone();
-        Ok(Box::new(PerFlow(move |flow| changes.process(flow))))
+    fn create(&self, _context: &Context, _saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(Replica { changes: self.clone(), undecided: None }))
     }
 }

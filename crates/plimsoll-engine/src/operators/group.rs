@@ -2,13 +2,17 @@
 
 use arrow::datatypes::Schema;
 use plimsoll_time::END_OF_TIME;
-use serde::{Deserialize, Serialize};
 
-use super::aggregate::{Accumulators, Aggregate, Argument, Totals};
-use super::keyed::{Logic, Turn};
+use super::aggregate::{Accumulators, Aggregate, Arguments, Usage};
+use super::keyed::{KeyContext, Logic};
 use crate::error::Result;
 use crate::flow::{Change, Rows};
-use crate::keys::{prefetch, word_bytes};
+use crate::store::{KeyState, LikelyState};
+
+/// A key's words are its count of rows, its totals, and unless it is given only at the end, when it is due. Its
+/// value is the results that were last given, after a byte that says that there are some.
+pub(crate) const ROWS: usize = 0;
+pub(crate) const TOTALS: usize = 1;
 
 /// When a key's changed result is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,122 +24,143 @@ pub enum Pace {
     AtEnd,
 }
 
-/// Its output is the keys, and then the aggregates.
+/// Gives the keys, and then the aggregates.
+#[derive(Clone)]
 pub struct GroupAggregate {
-    accumulators: Accumulators,
-    pace: Pace,
+    pub(crate) accumulators: Accumulators,
+    pub(crate) pace: Pace,
 }
 
 impl GroupAggregate {
     pub fn new(aggregates: &[Aggregate], input: &Schema, input_updates: bool, pace: Pace) -> Self {
-        Self { accumulators: Accumulators::new(aggregates, input, input_updates), pace }
+        let usage = if input_updates { Usage::Retracting } else { Usage::Adding };
+        Self { accumulators: Accumulators::new(aggregates, input, usage), pace }
     }
-}
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Group {
-    rows: u64,
-    totals: Totals,
-    /// The results that were last given.
-    shown: Option<Vec<u8>>,
-    due_ms: Option<i64>,
+    #[inline]
+    pub(crate) fn due_word(&self) -> usize {
+        TOTALS + self.accumulators.words
+    }
+
+    /// Emits what has changed since the results were last given.
+    #[inline]
+    fn show(&self, state: &mut KeyState, context: &mut KeyContext) -> Result<()> {
+        let key = context.key;
+        if state.words()[ROWS] == 0 {
+            state
+                .value()
+                .split_first()
+                .into_iter()
+                .for_each(|(_, shown)| _ = context.emit(Change::Delete, &[key, shown]));
+            return state.clear();
+        }
+        context.with_buffers(|context, results, _| {
+            self.accumulators.write_from_state(state, TOTALS, results)?;
+            match state.value().split_first() {
+                Some((_, shown)) if shown == results => return Ok(()),
+                Some((_, shown)) => {
+                    if context.wants_replaced() {
+                        context.emit(Change::Before, &[key, shown]);
+                    }
+                    context.emit(Change::After, &[key, results]);
+                }
+                None => _ = context.emit(Change::Insert, &[key, results]),
+            }
+            state.set_value(&[&[1], results])
+        })
+    }
 }
 
 impl Logic for GroupAggregate {
-    type State = Group;
-    type Input = Vec<Argument>;
+    type Input = Arguments;
 
     const NAME: &str = "group";
-    const DEPTH: usize = 2;
 
-    fn prepare(&self, rows: &Rows) -> Result<Self::Input> {
+    fn words(&self) -> usize {
+        self.due_word() + usize::from(self.pace != Pace::AtEnd)
+    }
+
+    fn prepare(&self, rows: &Rows) -> Result<Arguments> {
         self.accumulators.arguments(&rows.batch)
     }
 
-    #[inline]
-    fn warm(&self, arguments: &Self::Input, row: usize, group: &Group, depth: usize) {
-        self.accumulators.warm(group.totals.cells(), arguments, row, depth);
-        if let (0, Some(shown)) = (depth, &group.shown) {
-            [shown.first(), shown.get(64), shown.last()].into_iter().for_each(prefetch);
-        }
+    fn depth(&self) -> usize {
+        if self.accumulators.is_flat() { usize::from(self.pace != Pace::AtEnd) } else { 2 }
     }
 
     #[inline]
-    fn on_row(&self, arguments: &Self::Input, row: usize, group: &mut Group, turn: &mut Turn) -> Result<()> {
-        match (turn.change.adds(), group.rows) {
-            // The row that it takes back has been forgotten.
-            (false, 0) => return Ok(()),
-            (false, _) => {
-                group.rows -= 1;
-                self.accumulators.retract(group.totals.cells_mut(), arguments, row);
+    fn warm(&self, arguments: &Arguments, row: usize, state: LikelyState, depth: usize) {
+        state.warm_tail();
+        self.accumulators.warm(state, TOTALS, (arguments, row), depth);
+    }
+
+    #[inline(always)]
+    fn on_row(
+        &mut self,
+        arguments: &Arguments,
+        row: usize,
+        state: &mut KeyState,
+        context: &mut KeyContext,
+    ) -> Result<()> {
+        let (adds, words) = (context.change.adds(), state.words_mut());
+        if words[ROWS] == 0 {
+            if !adds {
+                // The row that it takes back has been forgotten.
+                return Ok(());
             }
-            (true, rows) => {
-                if rows == 0 {
-                    group.totals = self.accumulators.empty();
-                }
-                group.rows += 1;
-                self.accumulators.update(group.totals.cells_mut(), arguments, row, turn.position);
-            }
-        }
-        group.due_ms.get_or_insert_with(|| match self.pace {
-            Pace::EachRow => i64::MIN,
-            Pace::Every(ms) => turn.watermark_ms.saturating_add(ms - turn.watermark_ms.rem_euclid(ms)),
-            Pace::AtEnd => END_OF_TIME,
-        });
-        Ok(())
-    }
-
-    /// A single group has its sets of distinct values.
-    fn has_large_keys(&self) -> bool {
-        self.accumulators.boxes > 0
-    }
-
-    fn due_ms(&self, group: &Group) -> Option<i64> {
-        group.due_ms
-    }
-
-    fn on_timer(&self, _time_ms: i64, group: &mut Group, turn: &mut Turn) -> Result<()> {
-        let (key, mut results) = (turn.key, std::mem::take(turn.scratch()));
-        results.clear();
-        if group.rows == 0 {
-            if let Some(shown) = group.shown.take() {
-                turn.emit(Change::Delete, &[key, &shown]);
+            words[TOTALS..self.due_word()].fill(0);
+            words[ROWS] = 1;
+            if !context.keys_expire() {
+                self.accumulators.use_sets(state, TOTALS);
             }
         } else {
-            self.accumulators.write_results(group.totals.cells(), &mut results);
-            match &mut group.shown {
-                Some(shown) if *shown == results => {}
-                Some(shown) => {
-                    if turn.wants_replaced() {
-                        turn.emit(Change::Before, &[key, shown]);
-                    }
-                    turn.emit(Change::After, &[key, &results]);
-                    shown.clone_from(&results);
-                }
-                None => _ = turn.emit(Change::Insert, &[key, group.shown.insert(results.clone())]),
-            }
+            words[ROWS] = if adds { words[ROWS] + 1 } else { words[ROWS] - 1 };
         }
-        (*turn.scratch(), group.due_ms) = (results, None);
+        self.accumulators.change(state, (TOTALS, 0), (arguments, row), context.position, adds)?;
+        if !adds && state.words()[ROWS] == 0 {
+            // With a time to live, the rows that were taken back need not be those that were added.
+            self.accumulators.discard(state, &self.accumulators.empty(0))?;
+        }
+        match self.pace {
+            Pace::EachRow => return self.show(state, context),
+            Pace::Every(ms) if state.time(self.due_word()).is_none() => {
+                let due_ms = context.watermark_ms.saturating_add(ms - context.watermark_ms.rem_euclid(ms));
+                state.set_time(self.due_word(), Some(due_ms));
+            }
+            Pace::Every(_) | Pace::AtEnd => {}
+        }
         Ok(())
     }
 
-    fn is_spent(&self, group: &Group) -> bool {
-        group.rows == 0
+    #[inline(always)]
+    fn due_ms(&self, state: &KeyState) -> Option<i64> {
+        match self.pace {
+            Pace::AtEnd => (state.words()[ROWS] > 0).then_some(END_OF_TIME),
+            _ => state.time(self.due_word()),
+        }
     }
 
-    /// Carries are the last of the results.
-    fn upgrade(&self, group: &mut Group) {
-        self.accumulators.upgrade(&mut group.totals);
-        group
-            .shown
-            .iter_mut()
-            .for_each(|shown| shown.extend(word_bytes(0).repeat(self.accumulators.carries())));
+    fn on_timer(&mut self, _time_ms: i64, state: &mut KeyState, context: &mut KeyContext) -> Result<()> {
+        if self.pace == Pace::AtEnd {
+            return self.accumulators.write_from_state(
+                state,
+                TOTALS,
+                context.emit(Change::Insert, &[context.key]),
+            );
+        }
+        state.set_time(self.due_word(), None);
+        self.show(state, context)
     }
 
-    fn answer_to_nothing(&self) -> Option<Vec<u8>> {
+    #[inline]
+    fn is_spent(&self, state: &KeyState) -> bool {
+        state.words()[ROWS] == 0
+    }
+
+    fn answer_to_nothing(&self) -> Result<Option<Vec<u8>>> {
         let mut results = Vec::new();
-        self.accumulators.write_results(self.accumulators.empty().cells(), &mut results);
-        Some(results)
+        self.accumulators.write_from_words(&self.accumulators.empty(0).words, &mut results)?;
+        Ok(Some(results))
     }
 
     fn lead_in_silence_ms(&self) -> i64 {

@@ -2,10 +2,17 @@
 
 use plimsoll_time::END_OF_TIME;
 
-use super::keyed::{Logic, Turn};
+use super::keyed::{KeyContext, Logic, RowList};
 use crate::error::Result;
 use crate::flow::{Change, Rows};
-use crate::keys::{Blob, Keys};
+use crate::keys::{Keys, ShortKey};
+use crate::store::KeyState;
+
+/// A key's words: how many rows have come, and how many are held. Each row's cell has its number.
+const ARRIVALS: usize = 0;
+const HELD: usize = 1;
+const ROW: u8 = 0;
+const LIST: RowList = RowList { is_retracted: true, header_bytes: 0 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Showing {
@@ -17,49 +24,68 @@ pub enum Showing {
     AllAtEnd,
 }
 
+#[derive(Clone)]
 pub struct Latest(pub Showing);
 
+impl Latest {
+    pub(crate) fn hold(state: &mut KeyState, values: &[u8]) -> Result<()> {
+        let key = ShortKey::new(ROW).number(state.count_up(ARRIVALS, 0));
+        state.count_up(HELD, 0);
+        LIST.add(state, &key, 1, &[], values)
+    }
+}
+
 impl Logic for Latest {
-    type State = Vec<Blob>;
     type Input = Keys;
 
     const NAME: &str = "latest";
+
+    fn words(&self) -> usize {
+        HELD + 1
+    }
 
     fn prepare(&self, rows: &Rows) -> Result<Keys> {
         Keys::pack(rows.batch.columns(), rows.len())
     }
 
-    fn on_row(&self, input: &Keys, row: usize, rows: &mut Vec<Blob>, turn: &mut Turn) -> Result<()> {
+    fn on_row(
+        &mut self,
+        input: &Keys,
+        row: usize,
+        state: &mut KeyState,
+        context: &mut KeyContext,
+    ) -> Result<()> {
         let (values, shows_changes) = (input.get(row), self.0 == Showing::Newest);
-        if turn.change.adds() {
+        if context.change.adds() {
             if self.0 == Showing::NewestAtEnd {
-                rows.clear();
+                state.clear()?;
             }
             if shows_changes {
-                turn.emit(if rows.is_empty() { Change::Insert } else { Change::After }, &[values]);
+                context.emit(if self.is_spent(state) { Change::Insert } else { Change::After }, &[values]);
             }
-            rows.push(values.into());
-        } else if let Some(place) = rows.iter().position(|held| **held == *values) {
-            rows.remove(place);
-            match rows.last() {
-                _ if !shows_changes || place < rows.len() => {}
-                Some(before) => _ = turn.emit(Change::After, &[before]),
-                None => _ = turn.emit(Change::Delete, &[values]),
-            }
+            return Self::hold(state, values);
+        }
+        let Some(key) = LIST.find(state, &[ROW], values)? else { return Ok(()) };
+        LIST.remove(state, &key, values)?;
+        state.words_mut()[HELD] -= 1;
+        match state.last(&[ROW])? {
+            _ if !shows_changes => {}
+            Some((newest, _)) if *newest > *key => {}
+            Some((_, before)) => _ = context.emit(Change::After, &[before]),
+            None => _ = context.emit(Change::Delete, &[values]),
         }
         Ok(())
     }
 
-    fn due_ms(&self, rows: &Vec<Blob>) -> Option<i64> {
-        (self.0 != Showing::Newest && !rows.is_empty()).then_some(END_OF_TIME)
+    fn due_ms(&self, state: &KeyState) -> Option<i64> {
+        (self.0 != Showing::Newest && !self.is_spent(state)).then_some(END_OF_TIME)
     }
 
-    fn on_timer(&self, _time_ms: i64, rows: &mut Vec<Blob>, turn: &mut Turn) -> Result<()> {
-        rows.drain(..).for_each(|values| _ = turn.emit(Change::Insert, &[&values]));
-        Ok(())
+    fn on_timer(&mut self, _time_ms: i64, state: &mut KeyState, context: &mut KeyContext) -> Result<()> {
+        state.drain(&[ROW], 1, |_, values| context.insert_unless_paused(&[values]).is_some())
     }
 
-    fn is_spent(&self, rows: &Vec<Blob>) -> bool {
-        rows.is_empty()
+    fn is_spent(&self, state: &KeyState) -> bool {
+        state.words()[HELD] == 0
     }
 }

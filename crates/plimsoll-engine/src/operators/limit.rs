@@ -2,11 +2,11 @@
 
 use arrow::datatypes::SchemaRef;
 
+use crate::control::Control;
 use crate::error::Result;
-use crate::flow::Flow;
-use crate::operator::{Blueprint, Context, Kind, Operator};
-use crate::runtime::Control;
-use crate::state::{Part, Signature};
+use crate::flow::StreamBatch;
+use crate::operator::{Context, Kind, Operator, OperatorFactory};
+use crate::state::{KeyGroupSnapshot, Signature};
 
 pub struct Limit {
     pub schema: SchemaRef,
@@ -16,7 +16,7 @@ pub struct Limit {
     pub signature: Signature,
 }
 
-impl Blueprint for Limit {
+impl OperatorFactory for Limit {
     fn name(&self) -> String {
         "limit".into()
     }
@@ -33,14 +33,9 @@ impl Blueprint for Limit {
         Some(self.signature.clone())
     }
 
-    fn create(&self, context: &Context, saved: Vec<Part>) -> Result<Box<dyn Operator>> {
-        let saved = saved.first().map(Part::decode_extended).transpose()?;
-        let (rows_left, until) = saved.unwrap_or((self.rows, None));
-        Ok(Box::new(Countdown {
-            rows_left,
-            until: until.unwrap_or(0),
-            job: self.ends_job.then(|| context.control.clone()),
-        }))
+    fn create(&self, context: &Context, saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
+        let (rows_left, until) = saved.first().map_or(Ok((self.rows, 0)), KeyGroupSnapshot::decode)?;
+        Ok(Box::new(Countdown { rows_left, until, job: self.ends_job.then(|| context.control.clone()) }))
     }
 }
 
@@ -52,7 +47,7 @@ struct Countdown {
 }
 
 impl Operator for Countdown {
-    fn process(&mut self, mut flow: Flow) -> Result<Flow> {
+    fn process(&mut self, mut flow: StreamBatch) -> Result<StreamBatch> {
         let passed = self.rows_left.min(flow.rows.len() as u64);
         flow.rows = flow.rows.slice(0, passed as usize);
         self.rows_left -= passed;
@@ -65,7 +60,7 @@ impl Operator for Countdown {
         Ok(flow)
     }
 
-    fn save(&mut self) -> Result<Vec<Part>> {
-        Ok(vec![Part::encode(0, &(self.rows_left, self.until))?])
+    fn save(&mut self) -> Result<Vec<KeyGroupSnapshot>> {
+        Ok(vec![KeyGroupSnapshot::encode(0, &(self.rows_left, self.until))?])
     }
 }

@@ -1,33 +1,34 @@
 //! The built-in operators.
 
-mod aggregate;
+pub(crate) mod aggregate;
 mod calc;
 mod changes;
-mod group;
-mod join;
-mod keyed;
+pub(crate) mod group;
+pub(crate) mod join;
+pub(crate) mod keyed;
 mod latest;
 mod limit;
 mod output;
-mod over;
-mod pattern;
+pub(crate) mod over;
+pub(crate) mod pattern;
 mod rank;
-mod session;
+pub(crate) mod session;
 mod sort;
 mod union;
-mod window;
+pub(crate) mod window;
 
 pub use aggregate::{Aggregate, Function};
 pub use calc::{Calc, Expression, Projection, WatermarkColumn};
 pub use changes::Changes;
 pub use group::{GroupAggregate, Pace};
-pub use join::{Join, JoinInput, Lookup, Pack, Reach, TemporalJoin};
-pub use keyed::{Keyed, Logic, Placing};
+pub(crate) use join::all_present;
+pub use join::{Join, JoinBounds, JoinInput, Pack, TemporalJoin};
+pub use keyed::{BuiltIn, Keyed, KeyedConfig, Logic};
 pub use latest::{Latest, Showing};
 pub use limit::Limit;
 pub use output::{Output, RemovedSinks, Sink, Writer};
 pub use over::{Frame, Over};
-pub use pattern::{Navigation, Pattern, PatternVariable, Scope, Skip, Terms};
+pub use pattern::{Navigation, Pattern, PatternVariable, Recognizer, Scope, Skip, Terms};
 pub use rank::{Release, TopN};
 pub use session::Sessions;
 pub use sort::{DEFAULT_SORT_MEMORY_BYTES, Sort};
@@ -37,23 +38,41 @@ pub use window::{AssignWindows, WindowAggregate, Windows};
 use arrow::array::{AsArray, RecordBatch};
 
 use crate::error::Result;
-use crate::flow::Flow;
-use crate::operator::Operator;
+use crate::flow::StreamBatch;
+use crate::operator::{Context, Operator};
+use crate::state::KeyGroupSnapshot;
+
+macro_rules! built_in {
+    ($($logic:ty),*) => {$(
+        impl BuiltIn for $logic {
+            fn replica(
+                &self,
+                config: KeyedConfig,
+                context: &Context,
+                saved: &[KeyGroupSnapshot],
+            ) -> Result<Box<dyn Operator>> {
+                Ok(Box::new(keyed::Replica::new(self.clone(), config, context, saved)?))
+            }
+        }
+    )*};
+}
+
+built_in!(GroupAggregate, Join, Latest, Over, Recognizer, Sessions, TemporalJoin, TopN);
 
 /// A replica that is no more than a function of each flow.
 pub struct PerFlow<F>(pub F);
 
-impl<F: FnMut(Flow) -> Result<Flow> + Send> Operator for PerFlow<F> {
-    fn process(&mut self, flow: Flow) -> Result<Flow> {
+impl<F: FnMut(StreamBatch) -> Result<StreamBatch> + Send> Operator for PerFlow<F> {
+    fn process(&mut self, flow: StreamBatch) -> Result<StreamBatch> {
         self.0(flow)
     }
 }
 
 /// Values on which a condition failed, and why. They come from several rows, so no one record is to blame.
-type Faults = Vec<(RecordBatch, String)>;
+pub(crate) type Faults = Vec<(RecordBatch, String)>;
 
 /// Whether each row passes. One on which the condition fails does not, and is added to `faults`.
-fn holds(condition: &dyn Expression, rows: &RecordBatch, faults: &mut Faults) -> Vec<bool> {
+pub(crate) fn holds(condition: &dyn Expression, rows: &RecordBatch, faults: &mut Faults) -> Vec<bool> {
     match condition.evaluate(rows) {
         Ok(values) => values.as_boolean().iter().map(|value| value == Some(true)).collect(),
         Err(why) if rows.num_rows() == 1 => {

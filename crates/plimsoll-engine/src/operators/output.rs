@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 
+use crate::control::Control;
 use crate::error::{Error, Result};
-use crate::flow::Flow;
-use crate::operator::{Blueprint, Context, Guess, Kind, Operator};
+use crate::flow::StreamBatch;
+use crate::operator::{Context, Guess, Kind, Operator, OperatorFactory};
 use crate::refusals::Refusals;
-use crate::runtime::Control;
-use crate::state::{Part, Pending, Signature};
+use crate::state::{KeyGroupSnapshot, Pending, Signature};
 
 pub trait Sink: Send + Sync {
     /// Says where rows go, without secrets. A resumed job finds the sink's state by this.
@@ -48,7 +48,7 @@ impl Output {
     pub(crate) const DESTINATION: &str = "destination";
 }
 
-impl Blueprint for Output {
+impl OperatorFactory for Output {
     fn name(&self) -> String {
         "write".into()
     }
@@ -69,7 +69,7 @@ impl Blueprint for Output {
         Guess { role: plimsoll_tuning::Role::Sink, ..Guess::new(10.0, 0.0) }
     }
 
-    fn create(&self, context: &Context, saved: Vec<Part>) -> Result<Box<dyn Operator>> {
+    fn create(&self, context: &Context, saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
         let open = || self.0.open(context, saved.first().map(|part| part.bytes.as_slice()));
         let writer = (!context.is_trial).then(open).transpose()?;
         let (control, schema) = (context.control.clone(), self.schema());
@@ -108,12 +108,16 @@ impl Writing {
 }
 
 impl Operator for Writing {
-    fn process(&mut self, flow: Flow) -> Result<Flow> {
+    fn process(&mut self, flow: StreamBatch) -> Result<StreamBatch> {
         if !flow.rows.is_empty() && self.with_writer(|writer| writer.write(&flow.rows.batch))?.is_some() {
             self.rows_since_barrier += flow.rows.len() as u64;
             self.control.update(|status| status.rows_out += flow.rows.len() as u64);
         }
-        Ok(Flow { aside: flow.aside, barrier: flow.barrier, ..Flow::bare(self.schema.clone(), flow.until) })
+        Ok(StreamBatch {
+            aside: flow.aside,
+            barrier: flow.barrier,
+            ..StreamBatch::bare(self.schema.clone(), flow.until)
+        })
     }
 
     fn prepare(&mut self, pending: &mut Pending) -> Result<()> {
@@ -122,7 +126,7 @@ impl Operator for Writing {
         Ok(())
     }
 
-    fn save(&mut self) -> Result<Vec<Part>> {
-        Ok(vec![Part { group: 0, bytes: std::mem::take(&mut self.state), files: Vec::new() }])
+    fn save(&mut self) -> Result<Vec<KeyGroupSnapshot>> {
+        Ok(vec![KeyGroupSnapshot::of_bytes(0, std::mem::take(&mut self.state))])
     }
 }

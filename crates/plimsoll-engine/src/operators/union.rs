@@ -11,9 +11,9 @@ use arrow::datatypes::SchemaRef;
 use plimsoll_time::{END_OF_TIME, NO_WATERMARK};
 
 use crate::error::Result;
-use crate::flow::{Flow, Mark, Marks, Rows};
-use crate::operator::{Blueprint, Context, Kind, Operator};
-use crate::state::{Part, Signature};
+use crate::flow::{Mark, Marks, Rows, StreamBatch};
+use crate::operator::{Context, Kind, Operator, OperatorFactory};
+use crate::state::{KeyGroupSnapshot, Signature};
 
 pub struct Union {
     pub schema: SchemaRef,
@@ -22,7 +22,7 @@ pub struct Union {
     pub rows: Option<String>,
 }
 
-impl Blueprint for Union {
+impl OperatorFactory for Union {
     fn name(&self) -> String {
         "union".into()
     }
@@ -39,9 +39,9 @@ impl Blueprint for Union {
         Some(Signature::new("union").with("the rows", self.rows.clone()?).optional())
     }
 
-    fn create(&self, _context: &Context, saved: Vec<Part>) -> Result<Box<dyn Operator>> {
+    fn create(&self, _context: &Context, saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
         let (schema, inputs) = (self.schema.clone(), (0..self.inputs).map(|_| Input::default()).collect());
-        let watermark_ms = saved.first().map_or(Ok(NO_WATERMARK), Part::decode)?;
+        let watermark_ms = saved.first().map_or(Ok(NO_WATERMARK), KeyGroupSnapshot::decode)?;
         Ok(Box::new(Merger {
             schema,
             inputs,
@@ -55,7 +55,7 @@ impl Blueprint for Union {
 
 #[derive(Default)]
 struct Input {
-    held: VecDeque<Flow>,
+    held: VecDeque<StreamBatch>,
     /// As of the flows that have left.
     until: u64,
     /// Each flow says what the watermark was before it, so none of this needs saving.
@@ -65,7 +65,7 @@ struct Input {
 
 impl Input {
     /// The flows that come before the next barrier.
-    fn open(&mut self) -> impl Iterator<Item = &mut Flow> {
+    fn open(&mut self) -> impl Iterator<Item = &mut StreamBatch> {
         self.held.iter_mut().take_while(|flow| flow.barrier.is_none())
     }
 
@@ -101,9 +101,9 @@ impl Merger {
         self.inputs.iter().all(|input| input.held.front().is_some_and(|flow| flow.barrier.is_some()))
     }
 
-    fn release(&mut self) -> Result<Flow> {
+    fn release(&mut self) -> Result<StreamBatch> {
         let until = self.inputs.iter().map(Input::reach).min().unwrap_or(0);
-        let mut out = Flow::bare(self.schema.clone(), until);
+        let mut out = StreamBatch::bare(self.schema.clone(), until);
         self.update_watermark();
         out.marks.before_ms = self.watermark_ms;
         self.passed_barrier = self.all_at_barrier();
@@ -127,7 +127,7 @@ impl Merger {
                     flow.marks.steps = flow.marks.steps[due..].into();
                 }
             }
-            let spent = |flow: &mut Flow| {
+            let spent = |flow: &mut StreamBatch| {
                 flow.barrier.is_none() && flow.rows.is_empty() && flow.marks.steps.is_empty()
             };
             while let Some(flow) = input.held.pop_front_if(spent) {
@@ -170,7 +170,7 @@ impl Merger {
 }
 
 impl Operator for Merger {
-    fn process(&mut self, mut flow: Flow) -> Result<Flow> {
+    fn process(&mut self, mut flow: StreamBatch) -> Result<StreamBatch> {
         self.derived |= flow.origins.is_none();
         let aside = std::mem::take(&mut flow.aside);
         let input = &mut self.inputs[flow.port];
@@ -178,18 +178,18 @@ impl Operator for Merger {
             input.watermark_ms = Some(flow.marks.before_ms);
         }
         input.held.push_back(flow);
-        Ok(Flow { aside, ..self.release()? })
+        Ok(StreamBatch { aside, ..self.release()? })
     }
 
     fn has_more(&self) -> bool {
         self.passed_barrier || self.all_at_barrier()
     }
 
-    fn more(&mut self) -> Result<Option<Flow>> {
+    fn more(&mut self) -> Result<Option<StreamBatch>> {
         self.release().map(Some)
     }
 
-    fn save(&mut self) -> Result<Vec<Part>> {
-        Ok(vec![Part::encode(0, &self.watermark_ms)?])
+    fn save(&mut self) -> Result<Vec<KeyGroupSnapshot>> {
+        Ok(vec![KeyGroupSnapshot::encode(0, &self.watermark_ms)?])
     }
 }

@@ -6,8 +6,9 @@ use std::time::Instant;
 use arrow::array::UInt32Array;
 use arrow::compute::take;
 
+use crate::batch::bytes_of;
 use crate::error::{Error, Result, panic_message};
-use crate::flow::{Flow, Rows};
+use crate::flow::{Rows, StreamBatch};
 use crate::keys::{self, KEY_GROUPS, Keys};
 use crate::operator::{Identity, Operator};
 use crate::state::Pending;
@@ -22,6 +23,8 @@ pub(super) struct Link {
     key_columns: Option<Vec<usize>>,
     /// Since the scheduler last took it.
     pub tally: Tally,
+    /// The mean size of the rows that it last gave.
+    pub row_bytes: usize,
 }
 
 pub(super) struct Chain(pub Vec<Link>);
@@ -38,7 +41,7 @@ pub(super) fn guarded<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result
 
 impl Link {
     pub fn new(identity: Identity, operator: Box<dyn Operator>, key_columns: Option<Vec<usize>>) -> Self {
-        Self { identity, operator, key_columns, tally: Tally::default() }
+        Self { identity, operator, key_columns, tally: Tally::default(), row_bytes: 0 }
     }
 
     fn sample_keys(&mut self, rows: &Rows) -> Result<()> {
@@ -63,7 +66,7 @@ impl Link {
     }
 
     /// Gives the operator `input`, or with none asks it for more.
-    fn call(&mut self, input: Option<Flow>, watch: &mut Stopwatch) -> Result<Option<Flow>> {
+    fn call(&mut self, input: Option<StreamBatch>, watch: &mut Stopwatch) -> Result<Option<StreamBatch>> {
         guarded(&self.identity.name.clone(), || {
             let flow = match input {
                 Some(input) => {
@@ -71,12 +74,15 @@ impl Link {
                     if watch.is_profiling {
                         self.sample_keys(&input.rows)?;
                     }
-                    Some(Flow { port: 0, ..self.operator.process(input)? })
+                    Some(StreamBatch { port: 0, ..self.operator.process(input)? })
                 }
                 None => self.operator.more()?,
             };
             self.tally.spent += watch.lap();
-            self.tally.rows_out += flow.as_ref().map_or(0, |flow| flow.rows.len() as u64);
+            if let Some(rows) = flow.as_ref().map(|flow| &flow.rows).filter(|rows| !rows.is_empty()) {
+                self.tally.rows_out += rows.len() as u64;
+                self.row_bytes = bytes_of(&rows.batch) / rows.len();
+            }
             if let Some(barrier) = flow.as_ref().and_then(|flow| flow.barrier.as_ref()) {
                 let mut pending = Pending { is_last: barrier.is_last, ..Pending::default() };
                 self.operator.prepare(&mut pending)?;
@@ -100,7 +106,11 @@ impl Chain {
     }
 
     /// Runs `flow` through the chain. With none, it runs what the last operator that has more gives.
-    pub fn run(&mut self, mut flow: Option<Flow>, watch: &mut Stopwatch) -> Result<Option<Flow>> {
+    pub fn run(
+        &mut self,
+        mut flow: Option<StreamBatch>,
+        watch: &mut Stopwatch,
+    ) -> Result<Option<StreamBatch>> {
         let first =
             if flow.is_some() { Some(0) } else { self.0.iter().rposition(|link| link.operator.has_more()) };
         for link in first.map_or(&mut [][..], |first| &mut self.0[first..]) {

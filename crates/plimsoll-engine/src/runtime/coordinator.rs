@@ -4,15 +4,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::control::Control;
 use super::late_rate::check_late_rate;
 use super::pool::Pool;
-use super::status::Outcome;
+use crate::control::Control;
 use crate::error::Result;
 use crate::graph::Table;
 use crate::intake::Stop;
+use crate::memory::Budget;
 use crate::source::{Nature, OpenSource};
-use crate::state::{Barrier, Checkpoint, Gathered, Signature, Store};
+use crate::state::{Barrier, Checkpoint, Gathered, Signature, StateFolder, VERSION};
+use crate::status::Outcome;
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_millis(100);
 /// After a checkpoint, a job works for at least this many times as long as saving took. Otherwise a large
@@ -32,7 +33,8 @@ pub(super) struct Coordinator {
     pub control: Control,
     pub is_trial: bool,
     pub inputs: Vec<Input>,
-    pub store: Option<Store>,
+    pub store: Option<StateFolder>,
+    pub budget: Arc<Budget>,
     /// Those of the tables, then those of the operators.
     pub signatures: Vec<Option<Signature>>,
     /// Absent if only the last barrier is wanted.
@@ -72,6 +74,10 @@ impl Coordinator {
         loop {
             let (failure, completed, input_is_over) = self.pool.change(|scheduler| {
                 (scheduler.take_failure(), scheduler.completed.take(), scheduler.input_is_over)
+            });
+            self.control.update(|status| {
+                (status.state_bytes, status.spilled_bytes) =
+                    (self.budget.peak_bytes(), self.budget.spilled_bytes())
             });
             if let Some(failure) = failure {
                 return Err(failure);
@@ -161,6 +167,7 @@ impl Coordinator {
             let (id, position, rows_out) = (store.last_id + 1, gathered.position, self.rows_out);
             let bytes = store.write(&Checkpoint {
                 id,
+                version: VERSION,
                 finished,
                 position,
                 rows_out,

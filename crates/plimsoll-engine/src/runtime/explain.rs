@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use plimsoll_tuning::{Controller, Layout, Profile};
 
-use super::launch::{add_ledger, run};
-use super::{Control, Options};
+use super::Options;
+use super::launch::{add_dead_letters, run};
+use crate::control::Control;
+use crate::dead_letters::DeadLetterOptions;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Stream};
-use crate::ledger::LedgerOptions;
 use crate::operator::Kind;
 use crate::tuning::{INTAKE_REGIONS, Shape, Tuning};
 
@@ -64,7 +65,7 @@ fn stages(graph: &Graph, shape: &Shape, profile: &Profile, shares: impl Iterator
             name: table.unwrap_or_else(|| cost.name.clone()),
             table: node.table.clone(),
             inputs: inputs.collect(),
-            is_stateless: node.blueprint.kind() == Kind::Stateless,
+            is_stateless: node.factory.kind() == Kind::Stateless,
             seconds_per_row: cost.busy_s,
             rows_out: cost.rows_out,
         });
@@ -75,7 +76,7 @@ fn stages(graph: &Graph, shape: &Shape, profile: &Profile, shares: impl Iterator
 /// With `measures`, the job runs for a moment. It writes nothing, and keeps no state.
 pub fn explain(graph: Graph, options: &Options, measures: bool) -> Result<Explanation> {
     let mut whole = graph.clone();
-    add_ledger(&mut whole, options);
+    add_dead_letters(&mut whole, options);
     let shape = Shape::of(&whole, options.threads.get());
     let mut explanation = Explanation {
         layout: shape.first_layout(&options.tuning)?,
@@ -100,7 +101,7 @@ pub fn explain(graph: Graph, options: &Options, measures: bool) -> Result<Explan
         Options {
             state_folder: None,
             is_trial: true,
-            ledger: LedgerOptions::nowhere(),
+            dead_letters: DeadLetterOptions::nowhere(),
             tuning,
             ..options.clone()
         },

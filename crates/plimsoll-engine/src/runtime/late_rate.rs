@@ -5,9 +5,9 @@
 
 use plimsoll_time::PolicySpec;
 
-use super::status::{Status, TableStatus};
-use crate::aside::format_time;
 use crate::error::{Error, Result};
+use crate::flow::format_time;
+use crate::status::{Status, TableStatus};
 
 /// A share of late rows that no burst explains, and the least count that is judged.
 const AT_END: (f64, u64) = (0.25, 16);

@@ -2,30 +2,36 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use plimsoll_time::PolicySpec;
 use plimsoll_tuning::{Layout, Role};
 
+use super::Options;
 use super::coordinator::{Coordinator, Input};
 use super::pool::Pool;
 use super::region::{Makeup, Region};
 use super::scheduler::Scheduler;
 use super::survey::survey;
-use super::{Control, Options, Outcome};
+use super::tuner::Tuner;
+use crate::control::Control;
+use crate::dead_letters::DeadLetterWriter;
 use crate::error::{Error, IoContext, Result};
 use crate::flow::MAX_FLOW_ROWS;
 use crate::graph::{Graph, Stream, Table};
 use crate::intake::{Foresight, Sequencer, TableOrder};
-use crate::ledger::Ledger;
+use crate::memory::{Budget, default_memory_bytes, state_share};
+use crate::migration;
 use crate::operator::{Context, Identity};
 use crate::operators::{Output, Union};
 use crate::refusals::Refusals;
 use crate::source::{Nature, SourceContext};
-use crate::state::{Part, Signature, Store, assign_saved};
-use crate::tuning::{INTAKE_REGIONS, Shape, Tuner};
+use crate::state::{KeyGroupSnapshot, Signature, StateFiles, StateFolder, VERSION, assign_saved};
+use crate::status::Outcome;
+use crate::store::Storage;
+use crate::tuning::{INTAKE_REGIONS, Shape};
 
 const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -51,13 +57,19 @@ pub fn run(graph: Graph, options: &Options, control: &Control) -> Result<Outcome
 }
 
 /// Joins the ends of the graph to the operator that logs late and rejected rows.
-pub(super) fn add_ledger(graph: &mut Graph, options: &Options) {
+pub(super) fn add_dead_letters(graph: &mut Graph, options: &Options) {
     let mut ends = graph.ends();
     if ends.len() > 1 {
         let schema = SchemaRef::new(Schema::empty());
         ends = vec![graph.add(Union { schema, inputs: ends.len(), rows: None }, &ends)];
     }
-    graph.add(Ledger { options: options.ledger.clone(), state_folder: options.state_folder.clone() }, &ends);
+    graph.add(
+        DeadLetterWriter {
+            options: options.dead_letters.clone(),
+            state_folder: options.state_folder.clone(),
+        },
+        &ends,
+    );
 }
 
 /// Checkpoints hold these words.
@@ -83,10 +95,11 @@ pub(super) struct Launch<'a> {
     graph: Graph,
     options: &'a Options,
     control: &'a Control,
-    store: Option<Store>,
+    store: Option<StateFolder>,
+    storage: Storage,
     /// Those of the tables, then those of the operators. `saved` is in the same order.
     signatures: Vec<Option<Signature>>,
-    saved: Vec<Vec<Part>>,
+    saved: Vec<Vec<KeyGroupSnapshot>>,
     refusals: Refusals,
     pub foresight: Vec<Option<Foresight>>,
     position: u64,
@@ -98,16 +111,19 @@ impl<'a> Launch<'a> {
     pub fn fresh(graph: Graph, options: &'a Options, control: &'a Control) -> Self {
         let tables = graph.tables.iter().map(|table| Some(table_signature(table, options.exact)));
         let signatures: Vec<_> =
-            tables.chain(graph.nodes.iter().map(|node| node.blueprint.signature())).collect();
+            tables.chain(graph.nodes.iter().map(|node| node.factory.signature())).collect();
         let (saved, foresight) = (vec![Vec::new(); signatures.len()], vec![None; graph.tables.len()]);
+        let state_bytes = || state_share(options.memory_bytes.unwrap_or_else(default_memory_bytes));
+        let budget = Arc::new(Budget::new(options.max_state_bytes.unwrap_or_else(state_bytes)));
         Self {
             graph,
             options,
             control,
             store: None,
+            storage: Storage { budget, files: Arc::new(StateFiles::temporary()) },
             signatures,
             saved,
-            refusals: Refusals::new(options.ledger.strict),
+            refusals: Refusals::new(options.dead_letters.strict),
             foresight,
             position: 0,
             rows_out: 0,
@@ -116,10 +132,13 @@ impl<'a> Launch<'a> {
     }
 
     fn new(mut graph: Graph, options: &'a Options, control: &'a Control) -> Result<Self> {
-        add_ledger(&mut graph, options);
+        add_dead_letters(&mut graph, options);
         let mut launch = Self::fresh(graph, options, control);
         let Some(folder) = &options.state_folder else { return Ok(launch) };
-        if let Some(mut checkpoint) = launch.store.insert(Store::open(folder)?).load()? {
+        let mut store = StateFolder::open(folder)?;
+        let (checkpoint, mut resumed_from) = (store.load()?, (0, VERSION));
+        if let Some(mut checkpoint) = checkpoint {
+            resumed_from = (checkpoint.id, checkpoint.version);
             let assigned = assign_saved(&launch.signatures, &mut checkpoint.operators);
             launch.saved = assigned.map_err(|changes| {
                 Error::State(format!(
@@ -139,11 +158,17 @@ impl<'a> Launch<'a> {
                 tracing::info!("Resumed from checkpoint {id} in {folder}, after {rows} rows of output");
             }
         }
+        store.begin_after(resumed_from.0)?;
+        launch.storage.files = store.files.clone();
+        launch.store = Some(store);
+        if resumed_from.1 < VERSION {
+            migration::from_format_1(&launch.graph, &mut launch.saved, &launch.storage)?;
+        }
         Ok(launch)
     }
 
     /// A sink may leave the job only if it has no output left to publish.
-    fn release_sinks(&self, removed: &[(Signature, Vec<Part>)], folder: &Path) -> Result<()> {
+    fn release_sinks(&self, removed: &[(Signature, Vec<KeyGroupSnapshot>)], folder: &Path) -> Result<()> {
         let Some(sinks) = &self.graph.removed_sinks else { return Ok(()) };
         for (signature, parts) in removed {
             if let (Some(sink), Some(saved)) = (signature.facet(Output::DESTINATION), parts.first())
@@ -233,7 +258,8 @@ impl<'a> Launch<'a> {
                 may_grow: true,
             });
         }
-        let sequencer = Sequencer::new(orders, graph.table_families(), self.position, options.ledger.strict);
+        let sequencer =
+            Sequencer::new(orders, graph.table_families(), self.position, options.dead_letters.strict);
         control.update(|status| {
             sequencer.report(status);
             status.rows_out = self.rows_out;
@@ -253,13 +279,14 @@ impl<'a> Launch<'a> {
             has_several_sinks: graph
                 .nodes
                 .iter()
-                .filter(|node| node.blueprint.guess().role == Role::Sink)
+                .filter(|node| node.factory.guess().role == Role::Sink)
                 .count()
                 > 1,
             is_trial: options.is_trial,
             run_id,
             threads: options.threads,
-            spill_folder: options.state_folder.clone().unwrap_or_else(std::env::temp_dir),
+            storage: self.storage.clone(),
+            state_folder: options.state_folder.clone().unwrap_or_else(std::env::temp_dir),
             rows_per_flow: options.max_flow_rows.unwrap_or(MAX_FLOW_ROWS),
         };
         let members = &shape.members;
@@ -290,6 +317,8 @@ impl<'a> Launch<'a> {
         let mut scheduler =
             Scheduler::new(graph, control.clone(), sequencer, table_outputs, regions, self.position);
         scheduler.change_layout(layout);
+        scheduler.feeds.max_decoded_bytes = self.storage.budget.part_bytes();
+        scheduler.max_flow_bytes = self.storage.budget.flow_bytes();
         (scheduler.max_tick_rows, scheduler.feeds.max_chunk_bytes) =
             (options.max_flow_rows, options.max_chunk_bytes);
         // With no state to keep, barriers serve only to publish the output of an input that may not end.
@@ -301,6 +330,7 @@ impl<'a> Launch<'a> {
             control: control.clone(),
             inputs,
             store: self.store,
+            budget: self.storage.budget,
             signatures: self.signatures,
             interval: options.checkpoint_interval.or(wants_barriers.then_some(DEFAULT_CHECKPOINT_INTERVAL)),
             rows_out: self.rows_out,

@@ -5,28 +5,12 @@
 use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
-use std::io::Write;
 
-use arrow::array::BinaryBuilder;
-
-use crate::aside::Aside;
 use crate::error::Result;
-use crate::flow::{Flow, Marks, Rows};
-use crate::operator::Identity;
+use crate::flow::{DivertedRow, Marks, Rows, StreamBatch};
 
 /// A replica waits while this many of its parts do.
 const MAX_PARTS: usize = 3;
-
-/// Appends the rank of a row that a timer produced. It sorts after the rows that came in at the same
-/// position, and after those of earlier operators' timers; then by the timer, then by the key.
-#[inline]
-pub(crate) fn timer_rank(ranks: &mut BinaryBuilder, operator: &Identity, time_ms: i64, key: &[u8]) {
-    let start =
-        u128::from(operator.index as u32 + 1) << 64 | u128::from((time_ms ^ i64::MIN).cast_unsigned());
-    // Writing to memory cannot fail.
-    _ = ranks.write_all(&start.to_be_bytes()[4..]);
-    ranks.append_value(key);
-}
 
 #[derive(Default, Clone)]
 struct Answer {
@@ -40,8 +24,8 @@ struct Answer {
 pub(super) struct Answers {
     by_replica: Vec<Answer>,
     /// The first replica's flows as one, without rows. All replicas give the same marks.
-    frame: Option<Flow>,
-    aside: Vec<Aside>,
+    frame: Option<StreamBatch>,
+    aside: Vec<DivertedRow>,
     is_merging: bool,
 }
 
@@ -69,14 +53,14 @@ impl Answers {
         self.by_replica[replica].parts.len() < MAX_PARTS
     }
 
-    pub fn receive(&mut self, replica: usize, part: Option<Flow>, is_last: bool) {
+    pub fn receive(&mut self, replica: usize, part: Option<StreamBatch>, is_last: bool) {
         let answer = &mut self.by_replica[replica];
         answer.is_whole = is_last;
         let Some(mut flow) = part else { return };
         self.aside.append(&mut flow.aside);
         answer.parts.extend((!flow.rows.is_empty()).then(|| flow.rows.clone()));
         if replica == 0 {
-            if let Some(Flow { marks: earlier, .. }) = self.frame.take() {
+            if let Some(StreamBatch { marks: earlier, .. }) = self.frame.take() {
                 let steps = [&earlier.steps[..], &flow.marks.steps].concat().into();
                 flow.marks = Marks { before_ms: earlier.before_ms, steps, ..flow.marks };
             }
@@ -99,7 +83,7 @@ impl Answers {
     }
 
     /// The flow that leaves, and whether it is the last.
-    pub fn finish(&mut self, Merged { rows, taken }: Merged) -> (Option<Flow>, bool) {
+    pub fn finish(&mut self, Merged { rows, taken }: Merged) -> (Option<StreamBatch>, bool) {
         self.is_merging = false;
         for (replica, count) in taken {
             let parts = &mut self.by_replica[replica].parts;
@@ -113,7 +97,10 @@ impl Answers {
         let is_last = self.by_replica.iter().all(|answer| answer.is_whole && answer.parts.is_empty());
         match rows.positions.last() {
             Some(&until) if !is_last => (Some(frame.part_before(until, Rows { ranks: None, ..rows })), false),
-            _ => (self.frame.take().map(|frame| Flow { rows: Rows { ranks: None, ..rows }, ..frame }), true),
+            _ => (
+                self.frame.take().map(|frame| StreamBatch { rows: Rows { ranks: None, ..rows }, ..frame }),
+                true,
+            ),
         }
     }
 }

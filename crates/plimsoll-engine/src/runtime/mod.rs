@@ -1,7 +1,6 @@
 //! Runs a job graph on a pool of threads.
 
 mod chain;
-mod control;
 mod coordinator;
 mod explain;
 mod late_rate;
@@ -12,27 +11,25 @@ mod region;
 mod scheduler;
 mod shuffle;
 mod stage;
-mod status;
 mod survey;
 mod task;
+mod tuner;
 
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use self::control::Control;
 pub use self::explain::{Explanation, Stage, explain};
 pub use self::launch::run;
-pub(crate) use self::merge::timer_rank;
-pub(crate) use self::pool::Pool;
-pub use self::status::{Inflow, Outcome, PartitionStatus, Status, TableStatus};
-use crate::ledger::LedgerOptions;
+use crate::dead_letters::DeadLetterOptions;
 use crate::tuning::Tuning;
 
 #[derive(Debug, Clone)]
 pub struct Options {
     /// The most cores to keep busy.
     pub threads: NonZero<usize>,
+    /// The most that the whole process may take. With none, half of what the machine allows.
+    pub memory_bytes: Option<usize>,
     pub tuning: Tuning,
     /// False leaves only the wall clock, so that the profiler's own cost can be measured.
     pub is_profiled: bool,
@@ -43,25 +40,28 @@ pub struct Options {
     pub checkpoint_interval: Option<Duration>,
     /// Look ahead, and leave no row behind the watermark.
     pub exact: bool,
-    pub ledger: LedgerOptions,
-    /// Caps on the size of flows and of chunks. They change no result, which tests use them to show.
+    pub dead_letters: DeadLetterOptions,
+    /// Caps on the size of flows, of chunks and of the state in memory. They change no result, which tests use them to show.
     pub max_flow_rows: Option<usize>,
     pub max_chunk_bytes: Option<usize>,
+    pub max_state_bytes: Option<usize>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
             threads: std::thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN),
+            memory_bytes: None,
             tuning: Tuning::Auto,
             is_profiled: true,
             is_trial: false,
             state_folder: None,
             checkpoint_interval: None,
             exact: false,
-            ledger: LedgerOptions::default(),
+            dead_letters: DeadLetterOptions::default(),
             max_flow_rows: None,
             max_chunk_bytes: None,
+            max_state_bytes: None,
         }
     }
 }

@@ -9,10 +9,11 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::control::Control;
 use super::scheduler::Scheduler;
 use super::task::Task;
+use crate::control::Control;
 use crate::error::Error;
+use crate::status::{Inflow, Status};
 use crate::tuning::Stopwatch;
 
 /// Room for the deepest expression that SQL allows, in an unoptimised build.
@@ -116,11 +117,6 @@ impl Pool {
         result
     }
 
-    pub(super) fn alert_coordinator(&self) {
-        self.shared.lock().coordinator_is_alerted = true;
-        self.coordinator.notify_one();
-    }
-
     pub(super) fn wait_for_alert(&self, deadline: Instant) {
         let mut shared = self.shared.lock();
         if !shared.coordinator_is_alerted && !shared.scheduler.needs_coordinator() {
@@ -200,5 +196,29 @@ impl Pool {
             None => self.work.wait(shared),
         }
         shared.sleepers -= 1;
+    }
+}
+
+impl crate::control::Workers for Pool {
+    fn alert_coordinator(&self) {
+        self.shared.lock().coordinator_is_alerted = true;
+        self.coordinator.notify_one();
+    }
+
+    fn wake_readers(&self) {
+        self.change(|scheduler| scheduler.feeds.wake());
+    }
+
+    fn inflows(&self) -> Vec<Vec<Inflow>> {
+        self.change(|scheduler| scheduler.feeds.inflows())
+    }
+
+    fn report_lags(&self, status: &mut Status) {
+        self.change(|scheduler| {
+            for (index, table) in status.tables.iter_mut().enumerate() {
+                let lags = table.partitions.iter_mut().zip(scheduler.feeds.unread_rows(index));
+                lags.for_each(|(partition, rows)| partition.unread_rows = rows);
+            }
+        });
     }
 }

@@ -12,11 +12,11 @@ use plimsoll_tuning::{RegionLayout, Vertex};
 use super::chain::{Chain, Link, guarded};
 use super::stage::{Stage, StageTask};
 use crate::error::Result;
-use crate::flow::Flow;
+use crate::flow::StreamBatch;
 use crate::graph::Node;
 use crate::keys::groups_of_replica;
 use crate::operator::Context;
-use crate::state::Part;
+use crate::state::KeyGroupSnapshot;
 
 /// What a region is made of, whatever its layout.
 pub(super) struct Makeup {
@@ -26,10 +26,10 @@ pub(super) struct Makeup {
 }
 
 impl Makeup {
-    fn link(&self, operator: usize, saved: Vec<Part>) -> Result<Link> {
-        let Node { identity, blueprint, .. } = &self.nodes[operator];
+    fn link(&self, operator: usize, saved: Vec<KeyGroupSnapshot>) -> Result<Link> {
+        let Node { identity, factory, .. } = &self.nodes[operator];
         let context = Context { identity: identity.clone(), ..self.context.clone() };
-        let made = guarded(&identity.name, || blueprint.create(&context, saved))?;
+        let made = guarded(&identity.name, || factory.create(&context, saved))?;
         Ok(Link::new(identity.clone(), made, self.vertices[operator].key.clone()))
     }
 
@@ -71,9 +71,8 @@ impl Regrouping {
             {
                 let (had, gets) = (groups_of_replica(from, before), groups_of_replica(to, after));
                 let moved = had.start.max(gets.start)..had.end.min(gets.end);
-                if let Some(state) = Some(moved)
-                    .filter(|moved| !moved.is_empty())
-                    .and_then(|moved| links[from].operator.hand_over(moved))
+                if !moved.is_empty()
+                    && let Some(state) = links[from].operator.hand_over(moved)?
                 {
                     links[to].operator.adopt(state);
                 }
@@ -96,11 +95,11 @@ enum Change {
 pub(super) struct Region {
     makeup: Arc<Makeup>,
     layout: RegionLayout,
-    pub inbox: VecDeque<Flow>,
+    pub inbox: VecDeque<StreamBatch>,
     /// Empty while it is being regrouped.
     pub stages: Vec<Stage>,
     /// The queue before each stage but the first.
-    between: Vec<VecDeque<Flow>>,
+    between: Vec<VecDeque<StreamBatch>>,
     /// The regions that read this one, each with the port that it reads on.
     pub outputs: Vec<(usize, usize)>,
     change: Change,
@@ -110,7 +109,12 @@ pub(super) struct Region {
 
 impl Region {
     /// `saved` holds the saved state of every operator of the job.
-    pub fn new(makeup: Makeup, layout: RegionLayout, saved: &mut [Vec<Part>], position: u64) -> Result<Self> {
+    pub fn new(
+        makeup: Makeup,
+        layout: RegionLayout,
+        saved: &mut [Vec<KeyGroupSnapshot>],
+        position: u64,
+    ) -> Result<Self> {
         let mut replicas = Vec::new();
         for (operator, node) in makeup.nodes.iter().enumerate() {
             let links = (0..layout.replicas).map(|replica| {
@@ -150,7 +154,7 @@ impl Region {
         }
     }
 
-    pub fn pop_output(&mut self) -> Option<Flow> {
+    pub fn pop_output(&mut self) -> Option<StreamBatch> {
         let flow = self.stages.last_mut()?.pop_output()?;
         match self.change {
             Change::Draining(_) => self.last_output_at = Instant::now(),

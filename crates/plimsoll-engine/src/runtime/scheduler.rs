@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use plimsoll_tuning::Layout;
 
-use super::control::Control;
 use super::region::Region;
 use super::stage::StageTask;
 use super::task::{Done, Task};
+use crate::control::Control;
 use crate::error::Error;
-use crate::flow::{Flow, MAX_FLOW_ROWS};
+use crate::flow::{MAX_FLOW_ROWS, StreamBatch};
 use crate::graph::{Graph, Table};
 use crate::intake::{Feeds, News, Sequencer};
 use crate::source::Reading;
@@ -46,6 +46,8 @@ pub(crate) struct Scheduler {
     tick_rows: usize,
     /// A cap on `tick_rows`, which tests lower to cut the input in many ways.
     pub max_tick_rows: Option<usize>,
+    /// What the rows of a flow may take at their widest.
+    pub max_flow_bytes: usize,
     /// The regions that read each table, each with its port.
     table_outputs: Vec<Vec<(usize, usize)>>,
     regions: Vec<Region>,
@@ -56,7 +58,7 @@ pub(crate) struct Scheduler {
     /// The sequencer takes no turn after that, so it is in its place when the job ends.
     has_sent_last_barrier: bool,
     /// Fails the job once all that was read before it has taken effect.
-    doom: Option<Error>,
+    deferred_error: Option<Error>,
     control: Control,
     failure: Option<Error>,
     has_failed: bool,
@@ -87,11 +89,12 @@ impl Scheduler {
             reported_at: Instant::now(),
             tick_rows: 8,
             max_tick_rows: None,
+            max_flow_bytes: usize::MAX,
             table_outputs,
             regions,
             input_is_over: false,
             has_sent_last_barrier: false,
-            doom: None,
+            deferred_error: None,
             control,
             failure: None,
             has_failed: false,
@@ -107,7 +110,7 @@ impl Scheduler {
             .into_iter()
             .chain(next_turn)
             .min()
-            .filter(|_| !self.has_failed && self.doom.is_none())
+            .filter(|_| !self.has_failed && self.deferred_error.is_none())
     }
 
     pub fn needs_coordinator(&self) -> bool {
@@ -154,15 +157,15 @@ impl Scheduler {
         if let Some(task) = task.or_else(|| self.next_stage_task(true)) {
             return Some(task);
         }
-        if self.doom.is_some() {
+        if self.deferred_error.is_some() {
             let is_still = self.regions.iter().all(|region| region.is_drained() && region.inbox.is_empty());
-            let doom = self.doom.take_if(|_| is_still)?;
+            let deferred_error = self.deferred_error.take_if(|_| is_still)?;
             // A `LIMIT` was met by the rows before it, so the job never needed to get that far.
             if self.control.wants_finish() {
                 self.sequencer_has_more = true;
                 return self.next_turn_task();
             }
-            self.fail(doom);
+            self.fail(deferred_error);
             return None;
         }
         self.next_intake_task()
@@ -185,7 +188,7 @@ impl Scheduler {
     fn sequencer_can_run(&self) -> bool {
         self.sequencer.is_some()
             && !self.has_sent_last_barrier
-            && self.doom.is_none()
+            && self.deferred_error.is_none()
             && self.table_outputs.iter().all(|outputs| self.has_room(outputs))
     }
 
@@ -200,10 +203,12 @@ impl Scheduler {
             News { deliveries: std::mem::take(&mut self.feeds.deliveries), ..std::mem::take(&mut self.news) };
         self.has_sent_last_barrier = news.barrier.as_ref().is_some_and(|barrier| barrier.is_last);
         let stages = self.regions.iter().flat_map(|region| &region.stages);
+        let row_bytes = stages.clone().map(|stage| stage.row_bytes).fold(1, usize::max);
         let slowest = stages.map(|stage| stage.seconds_per_position()).fold(0.0, f64::max);
         // Until costs have been measured, flows stay small.
         let growth = if slowest > 0.0 || self.regions.is_empty() { 2 } else { 1 };
         let affordable = (TICK_WORK.as_secs_f64() / slowest) as usize;
+        let affordable = affordable.min(self.max_flow_bytes / row_bytes);
         self.tick_rows =
             affordable.min(self.tick_rows * growth).clamp(1, self.max_tick_rows.unwrap_or(MAX_FLOW_ROWS));
         let reports = news.barrier.is_some() || self.reported_at.elapsed() >= REPORT_INTERVAL;
@@ -246,7 +251,7 @@ impl Scheduler {
             Done::Turn { sequencer, turn, reported } => {
                 self.sequencer = Some(sequencer);
                 self.tallies.intake[WATERMARK].spent += spent;
-                (self.sequencer_has_more, self.doom) = (turn.has_more, turn.doom);
+                (self.sequencer_has_more, self.deferred_error) = (turn.has_more, turn.deferred_error);
                 self.input_is_over |= turn.is_over;
                 self.next_turn = (turn.is_coasting || !reported).then(|| self.reported_at + REPORT_INTERVAL);
                 turn.used.into_iter().for_each(|feed| self.feeds.used(feed));
@@ -281,7 +286,7 @@ impl Scheduler {
         }
     }
 
-    fn send(&mut self, mut flow: Flow, outputs: &[(usize, usize)]) {
+    fn send(&mut self, mut flow: StreamBatch, outputs: &[(usize, usize)]) {
         let Some((&(first_region, first_port), others)) = outputs.split_first() else {
             self.tallies.positions += flow.until.saturating_sub(self.completed_until);
             self.completed_until = self.completed_until.max(flow.until);
@@ -291,8 +296,8 @@ impl Scheduler {
         // Rows that were set aside go down one branch only.
         let aside = std::mem::take(&mut flow.aside);
         for &(region, port) in others {
-            self.regions[region].inbox.push_back(Flow { port, ..flow.clone() });
+            self.regions[region].inbox.push_back(StreamBatch { port, ..flow.clone() });
         }
-        self.regions[first_region].inbox.push_back(Flow { port: first_port, aside, ..flow });
+        self.regions[first_region].inbox.push_back(StreamBatch { port: first_port, aside, ..flow });
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::chain::{Chain, Link};
 use super::merge::{Answers, Heads, Merged};
 use super::shuffle::Split;
-use crate::flow::Flow;
+use crate::flow::StreamBatch;
 use crate::tuning::Spent;
 
 /// How much of its past a stage's cost remembers at each flow.
@@ -37,7 +37,7 @@ pub(super) struct LaneTask {
 }
 
 pub(super) enum Input {
-    Whole(Box<Flow>),
+    Whole(Box<StreamBatch>),
     Share(Arc<Split>),
     /// The chain has more to give for an earlier flow.
     More,
@@ -58,7 +58,7 @@ struct Slot {
     span: u64,
     slowest: Duration,
     answers: Answers,
-    outputs: VecDeque<Flow>,
+    outputs: VecDeque<StreamBatch>,
     /// No more outputs will come.
     is_complete: bool,
 }
@@ -75,6 +75,8 @@ pub(super) struct Stage {
     recent_span: f64,
     /// The busy and CPU seconds of recent tasks.
     recent_use: (f64, f64),
+    /// The size of the widest rows that any of its operators has given lately.
+    pub row_bytes: usize,
 }
 
 impl Stage {
@@ -94,6 +96,7 @@ impl Stage {
             recent_seconds: 0.0,
             recent_span: 0.0,
             recent_use: (0.0, 0.0),
+            row_bytes: 0,
         }
     }
 
@@ -148,7 +151,7 @@ impl Stage {
             .find_map(|(number, slot)| Some(StageTask::Merge { number, heads: slot.answers.take_heads()? }))
     }
 
-    pub fn next_lane(&mut self, queue: &mut VecDeque<Flow>) -> Option<StageTask> {
+    pub fn next_lane(&mut self, queue: &mut VecDeque<StreamBatch>) -> Option<StageTask> {
         let (lane, number, input) =
             if self.key_columns.is_some() { self.next_share(queue)? } else { self.next_whole(queue)? };
         self.lanes[lane].number = number;
@@ -156,7 +159,7 @@ impl Stage {
         Some(StageTask::Lane(LaneTask { lane, number, chain, input, cores }))
     }
 
-    fn next_whole(&mut self, queue: &mut VecDeque<Flow>) -> Option<(usize, u64, Input)> {
+    fn next_whole(&mut self, queue: &mut VecDeque<StreamBatch>) -> Option<(usize, u64, Input)> {
         let lane = self.lanes.iter().position(|lane| lane.chain.is_some()).filter(|_| self.has_room())?;
         if self.lanes[lane].has_more {
             return Some((lane, self.open_slot(self.until), Input::More));
@@ -165,7 +168,7 @@ impl Stage {
         Some((lane, self.open_slot(flow.until), Input::Whole(Box::new(flow))))
     }
 
-    fn next_share(&mut self, queue: &mut VecDeque<Flow>) -> Option<(usize, u64, Input)> {
+    fn next_share(&mut self, queue: &mut VecDeque<StreamBatch>) -> Option<(usize, u64, Input)> {
         if let Some(flow) = queue.pop_front_if(|_| self.has_room()) {
             let number = self.open_slot(flow.until);
             self.slot(number).answers = Answers::new(self.lanes.len());
@@ -192,10 +195,19 @@ impl Stage {
     }
 
     /// Takes back a replica.
-    pub fn finish(&mut self, lane: usize, number: u64, chain: Chain, answer: Option<Flow>, spent: Spent) {
+    pub fn finish(
+        &mut self,
+        lane: usize,
+        number: u64,
+        chain: Chain,
+        answer: Option<StreamBatch>,
+        spent: Spent,
+    ) {
         let remembered = |old: f64, new: Duration| old * COST_MEMORY + new.as_secs_f64();
         self.recent_use =
             (remembered(self.recent_use.0, spent.busy), remembered(self.recent_use.1, spent.cpu));
+        let remembered_bytes = (self.row_bytes as f64 * COST_MEMORY) as usize;
+        self.row_bytes = chain.0.iter().map(|link| link.row_bytes).fold(remembered_bytes, usize::max);
         let (has_more, is_keyed) = (chain.has_more(), self.key_columns.is_some());
         (self.lanes[lane].has_more, self.lanes[lane].chain) = (has_more, Some(chain));
         let slot = self.slot(number);
@@ -215,7 +227,7 @@ impl Stage {
         slot.outputs.extend(flow);
     }
 
-    pub fn pop_output(&mut self) -> Option<Flow> {
+    pub fn pop_output(&mut self) -> Option<StreamBatch> {
         loop {
             let flow = self.slots.front_mut()?.outputs.pop_front();
             let Some(slot) = self.slots.pop_front_if(|slot| slot.is_complete && slot.outputs.is_empty())

@@ -1,11 +1,13 @@
 //! The first pass of an exact run, which notes for each table the earliest time still to come.
 
+use super::Options;
 use super::launch::Launch;
-use super::{Control, Options, Outcome, Status};
+use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::intake::Foresight;
 use crate::source::Nature;
+use crate::status::{Outcome, Status};
 use crate::tuning::Tuning;
 
 /// It gives nothing if it was stopped.

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::chain::{Chain, guarded};
-use super::control::Control;
 use super::merge::{Heads, Merged};
 use super::region::Regrouping;
 use super::stage::{Input, LaneTask, Stage};
+use crate::control::Control;
 use crate::error::Result;
-use crate::flow::Flow;
+use crate::flow::StreamBatch;
 use crate::graph::Table;
 use crate::intake::{News, Prepared, ReadTask, Sequencer, Turn, prepare};
 use crate::source::{Chunk, Reading};
@@ -31,7 +31,7 @@ pub(super) enum Done {
     Read(ReadTask, Reading),
     Decode { gap: (usize, u64), prepared: Prepared },
     Turn { sequencer: Box<Sequencer>, turn: Turn, reported: bool },
-    Lane { at: StageAt, lane: usize, number: u64, chain: Chain, answer: Option<Flow>, split: Duration },
+    Lane { at: StageAt, lane: usize, number: u64, chain: Chain, answer: Option<StreamBatch>, split: Duration },
     Merge { at: StageAt, number: u64, merged: Merged },
     Regroup { region: usize, stages: Vec<Stage> },
 }

@@ -2,19 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Part, Signature};
+use super::{KeyGroupSnapshot, Signature};
 
 const MAGIC: &[u8; 8] = b"PLIMSOLL";
-/// Format 2 only adds to the ends of parts, so format 1 reads as it is.
-const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 2;
 
 /// The whole state of a job at one position.
 pub(crate) struct Checkpoint {
     pub id: u64,
+    /// The format that its snapshots are in.
+    pub version: u32,
     pub finished: bool,
     pub position: u64,
     pub rows_out: u64,
-    pub operators: Vec<(Signature, Vec<Part>)>,
+    pub operators: Vec<(Signature, Vec<KeyGroupSnapshot>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +32,7 @@ pub(super) struct StoredPart<'a> {
     pub group: usize,
     #[serde(with = "serde_bytes")]
     pub bytes: &'a [u8],
-    /// The name and length of each attachment.
+    /// The name of each file, and the length that it had.
     pub files: Vec<(String, u64)>,
 }
 
@@ -48,7 +49,7 @@ pub(super) fn encode(body: &Body) -> postcard::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Result<Body<'_>, Unreadable> {
+pub(super) fn decode(bytes: &[u8]) -> Result<(u32, Body<'_>), Unreadable> {
     let too_short = || Unreadable::Damaged("it is cut short");
     let (checked, checksum) = bytes.split_last_chunk().ok_or_else(too_short)?;
     let rest =
@@ -58,9 +59,9 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Body<'_>, Unreadable> {
         return Err(Unreadable::Damaged("its checksum does not match"));
     }
     match u32::from_le_bytes(*version) {
-        1..=VERSION => {
-            postcard::from_bytes(body).map_err(|_| Unreadable::Damaged("its body cannot be parsed"))
-        }
+        version @ 1..=VERSION => postcard::from_bytes(body)
+            .map(|body| (version, body))
+            .map_err(|_| Unreadable::Damaged("its body cannot be parsed")),
         other => Err(Unreadable::Version(other)),
     }
 }

@@ -1,68 +1,53 @@
 //! Checkpoints: what operators save, the barrier that collects it, and the folder that keeps it.
 
+mod batches;
+mod file;
+mod folder;
 mod format;
 mod signature;
-mod store;
 
 use std::collections::BTreeMap;
-use std::fs::File;
+
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::format::Checkpoint;
+pub(crate) use self::batches::{batch_from_bytes, batch_to_block, batch_to_bytes};
+pub(crate) use self::file::{Block, Lifetime, ReadAhead, StateFile, StateFiles, end_block};
+pub(crate) use self::folder::StateFolder;
+pub(crate) use self::format::{Checkpoint, VERSION};
 pub use self::signature::Signature;
 pub(crate) use self::signature::assign_saved;
-pub(crate) use self::store::Store;
 use crate::error::{Error, Result};
 
 /// The saved state of one key group of an operator, or all of a serial one.
 #[derive(Clone)]
-pub struct Part {
+pub struct KeyGroupSnapshot {
     pub group: usize,
     pub bytes: Vec<u8>,
-    pub(crate) files: Vec<Arc<Attachment>>,
+    /// Those that the bytes refer to.
+    pub(crate) files: Vec<Arc<StateFile>>,
+    /// What was written to them for this checkpoint.
+    pub(crate) written_bytes: u64,
 }
 
-impl Part {
+impl KeyGroupSnapshot {
+    pub(crate) fn of_bytes(group: usize, bytes: Vec<u8>) -> Self {
+        Self { group, bytes, files: Vec::new(), written_bytes: 0 }
+    }
+
     pub fn encode(group: usize, state: &impl Serialize) -> Result<Self> {
         let bytes = postcard::to_stdvec(state)
             .map_err(|cause| Error::State(format!("the state cannot be saved: {cause}")))?;
-        Ok(Self { group, bytes, files: Vec::new() })
+        Ok(Self::of_bytes(group, bytes))
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
         Ok(postcard::from_bytes(&self.bytes)?)
-    }
-
-    /// Decodes a pair whose second half an earlier format did not save.
-    pub fn decode_extended<T: DeserializeOwned, Added: DeserializeOwned>(
-        &self,
-    ) -> Result<(T, Option<Added>)> {
-        let (first, rest) = postcard::take_from_bytes(&self.bytes)?;
-        Ok((first, (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?))
-    }
-}
-
-/// A file that no longer changes. It is copied into the state folder once, however many checkpoints hold it.
-pub(crate) struct Attachment {
-    pub file: File,
-    pub len: u64,
-    /// Unique within the process.
-    serial: u64,
-}
-
-impl Attachment {
-    pub fn new(file: File, len: u64) -> Self {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        Self { file, len, serial: SERIAL.fetch_add(1, Ordering::Relaxed) }
     }
 }
 
@@ -90,25 +75,14 @@ pub(crate) struct Barrier {
 
 #[derive(Default)]
 pub(crate) struct Gathered {
-    pub tables: Vec<Part>,
+    pub tables: Vec<KeyGroupSnapshot>,
     pub bookmarks: Vec<crate::source::Bookmarks>,
     pub position: u64,
     /// By the index of the operator.
-    pub parts: BTreeMap<usize, Vec<Part>>,
+    pub parts: BTreeMap<usize, Vec<KeyGroupSnapshot>>,
     pub pending: Vec<Pending>,
     /// The time that operators spent on saving.
     pub saving: Duration,
-}
-
-pub(crate) fn batch_to_bytes(batch: &RecordBatch) -> Result<Vec<u8>> {
-    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-    writer.write(batch)?;
-    Ok(writer.into_inner()?)
-}
-
-pub(crate) fn batch_from_bytes(bytes: &[u8]) -> Result<RecordBatch> {
-    let batch = StreamReader::try_new(bytes, None)?.next();
-    Ok(batch.ok_or_else(|| Error::State("a saved batch of rows is empty".into()))??)
 }
 
 #[cfg(test)]
@@ -123,7 +97,7 @@ mod tests {
 
     #[test]
     fn state_that_cannot_be_saved_is_not_called_unreadable() {
-        let error = Part::encode(0, &Flattened { rest: BTreeMap::new() }).err().unwrap();
+        let error = KeyGroupSnapshot::encode(0, &Flattened { rest: BTreeMap::new() }).err().unwrap();
         assert!(error.to_string().starts_with("the state cannot be saved"), "{error}");
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Part;
+use super::KeyGroupSnapshot;
 
 /// Everything that gives an operator's state its meaning, in words that do not depend on how the job
 /// was formatted. Checkpoints hold these words, so they must not change between versions.
@@ -50,8 +50,8 @@ impl fmt::Display for Signature {
 /// The saved parts for each of `wanted`, or a list of what changed. Those of removed operators stay in `saved`.
 pub(crate) fn assign_saved(
     wanted: &[Option<Signature>],
-    saved: &mut Vec<(Signature, Vec<Part>)>,
-) -> Result<Vec<Vec<Part>>, Vec<String>> {
+    saved: &mut Vec<(Signature, Vec<KeyGroupSnapshot>)>,
+) -> Result<Vec<Vec<KeyGroupSnapshot>>, Vec<String>> {
     let mut unmatched = Vec::new();
     let assigned = wanted.iter().map(|signature| {
         let index = saved.iter().position(|(was, _)| Some(was) == signature.as_ref());

@@ -1,19 +1,16 @@
-//! Measures a running job, and carries out what the controller of `plimsoll-tuning` decides.
+//! Measures a running job for the controller of `plimsoll-tuning`.
 
 mod shape;
 mod stopwatch;
 mod tally;
-mod tuner;
 
 use std::str::FromStr;
-use std::time::SystemTime;
 
-use plimsoll_tuning::{Layout, Profile};
+use plimsoll_tuning::Layout;
 
 pub(crate) use self::shape::{INTAKE_REGIONS, Shape};
 pub(crate) use self::stopwatch::{Spent, Stopwatch};
 pub(crate) use self::tally::{Tallies, Tally};
-pub(crate) use self::tuner::Tuner;
 
 /// Who chooses the layout.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -62,49 +59,4 @@ impl FromStr for Tuning {
             _ => text.parse().map(Self::Pinned),
         }
     }
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct TuningStatus {
-    pub layout: Layout,
-    /// The costs since this process started. They are guesses until rows have come.
-    pub profile: Profile,
-    /// The latest, oldest first.
-    pub reconfigurations: Vec<Reconfiguration>,
-    pub notes: Vec<String>,
-    pub started_at: Option<SystemTime>,
-    pub first_reason: &'static str,
-    /// In the order of the layout.
-    pub regions: Vec<RegionStatus>,
-    /// When their totals were taken, since `started_at`.
-    pub measured_at_seconds: f64,
-}
-
-#[derive(Debug, Clone)]
-pub struct RegionStatus {
-    pub kind: &'static str,
-    /// The regions that it reads.
-    pub inputs: Vec<usize>,
-    pub operators: Vec<OperatorStatus>,
-}
-
-/// Totals over all replicas, since this process started the job.
-#[derive(Debug, Clone, Default)]
-pub struct OperatorStatus {
-    pub name: String,
-    /// The one that it writes.
-    pub table: Option<String>,
-    pub rows_in: u64,
-    pub busy_seconds: f64,
-}
-
-#[derive(Debug, Clone)]
-pub struct Reconfiguration {
-    /// Since this process started the job.
-    pub at_seconds: f64,
-    pub layout: Layout,
-    pub reason: String,
-    pub predicted_rows_per_s: f64,
-    /// The longest gap in a changed region's output, from its last flow before to its first after.
-    pub pause_ms: f64,
 }

@@ -2,11 +2,12 @@
 
 use plimsoll_tuning::{Controller, Layout, OperatorCost, Profile, RegionCost, Role, Vertex, form_regions};
 
-use super::{OperatorStatus, RegionStatus, Tuning};
+use super::Tuning;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Stream};
 use crate::keys::KEY_GROUPS;
 use crate::operator::Kind;
+use crate::status::{OperatorStatus, RegionStatus};
 
 /// Reading, decoding and the watermark come before the graph's own regions, and serve all tables.
 pub(crate) const INTAKE_REGIONS: usize = 3;
@@ -28,7 +29,7 @@ pub(crate) struct Shape {
 }
 
 fn vertex(graph: &Graph, index: usize) -> Vertex {
-    let (blueprint, kind) = (&graph.nodes[index].blueprint, graph.nodes[index].blueprint.kind());
+    let (factory, kind) = (&graph.nodes[index].factory, graph.nodes[index].factory.kind());
     Vertex {
         follows: match graph.nodes[index].inputs[..] {
             [input @ Stream::Operator(before)] if graph.consumers(input).len() == 1 => Some(before),
@@ -36,7 +37,7 @@ fn vertex(graph: &Graph, index: usize) -> Vertex {
         },
         is_serial: kind == Kind::Serial,
         key: if let Kind::Keyed(columns) = kind { Some(columns) } else { None },
-        copies: (0..blueprint.schema().fields().len()).map(|column| blueprint.copies(column)).collect(),
+        copies: (0..factory.schema().fields().len()).map(|column| factory.copies(column)).collect(),
     }
 }
 
@@ -88,7 +89,7 @@ impl Shape {
                 Stream::Table(_) => 1.0 / graph.tables.len() as f64,
                 Stream::Operator(index) => costs[index].rows_out,
             });
-            let (rows_in, guess) = (rows.sum(), node.blueprint.guess());
+            let (rows_in, guess) = (rows.sum(), node.factory.guess());
             costs.push(cost(
                 &node.identity.name,
                 guess.role,

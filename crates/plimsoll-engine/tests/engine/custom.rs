@@ -96,7 +96,7 @@ fn keyed_serial_and_stateless_operators_equal_their_twins() {
             signature: Signature::new("own"),
         };
         let answer = run_randomly(rng, &inputs, false, |graph, tables| {
-            let numbered = graph.add(Stateful(Arc::new(Numbering), site.clone()), tables);
+            let numbered = graph.add(Stateful::new(Arc::new(Numbering), site.clone()), tables);
             let site = Site { input: schema.clone(), keys: Vec::new(), time_column: Some(2), ..site.clone() };
             vec![graph.add(Stateless(Arc::new(Repeat), site), &[numbered])]
         });

@@ -260,9 +260,15 @@ pub fn run_randomly(
             state_folder: state_folder.clone(),
             checkpoint_interval: rng.random_bool(0.8).then_some(Duration::from_millis(1)),
             exact,
-            ledger: LedgerOptions { late_file, rejects_file, roll_bytes: 2000, ..LedgerOptions::default() },
+            dead_letters: DeadLetterOptions {
+                late_file,
+                rejects_file,
+                roll_bytes: 2000,
+                ..DeadLetterOptions::default()
+            },
             max_flow_rows: Some(scale << rng.random_range(0..8)),
             max_chunk_bytes: Some(scale << rng.random_range(0..8)),
+            max_state_bytes: rng.random_bool(0.5).then(|| scale << rng.random_range(8..17)),
             ..Options::default()
         };
         let control = Control::default();

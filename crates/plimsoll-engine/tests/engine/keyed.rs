@@ -35,7 +35,7 @@ fn reshaped(mut input: Input, is_punctual: bool) -> Input {
 
 fn keyed(
     graph: &mut Graph,
-    logic: impl Logic,
+    logic: impl BuiltIn,
     keys: &[usize],
     types: &[&[DataType]],
     input: Stream,
@@ -44,7 +44,7 @@ fn keyed(
     graph.add(
         Keyed::new(
             logic,
-            Placing { keys: keys.into(), schema, ttl_ms: None, is_overwritten: false, signature },
+            KeyedConfig { keys: keys.into(), schema, ttl_ms: None, is_overwritten: false, signature },
         ),
         &[input],
     )
@@ -343,7 +343,7 @@ fn what_expires_does_not_depend_on_where_a_sort_cuts_its_release() {
         let build = |graph: &mut Graph, tables: &[Stream]| {
             let sorted = graph.add(sort(false, 1 << 20), tables);
             let count = [aggregate(Function::Count, None, false)];
-            let placing = Placing {
+            let placing = KeyedConfig {
                 keys: [1].into(),
                 schema: schema_of([Utf8, Int64]),
                 ttl_ms: Some(15),
@@ -432,23 +432,29 @@ fn nested_loops(
 fn joins() {
     for_seeds(14, |rng, input| {
         let least_ms = rng.random_range(-60..30);
-        let interval = Reach::Interval { least_ms, most_ms: least_ms + rng.random_range(-2..70) };
+        let interval = JoinBounds::Interval { least_ms, most_ms: least_ms + rng.random_range(-2..70) };
         // The last is a temporal join.
-        let reach = [Some(Reach::Always { ttl_ms: None }), Some(interval), Some(Reach::Window), None]
-            [rng.random_range(0..4)];
-        let (is_plain, has_condition) = (matches!(reach, Some(Reach::Always { .. })), rng.random::<bool>());
+        let reach =
+            [Some(JoinBounds::Always { ttl_ms: None }), Some(interval), Some(JoinBounds::Window), None]
+                [rng.random_range(0..4)];
+        let (is_plain, has_condition) =
+            (matches!(reach, Some(JoinBounds::Always { .. })), rng.random::<bool>());
         let keeps_unmatched = [!is_plain && rng.random(), !is_plain && reach.is_some() && rng.random()];
         let inputs = [input, random_input(rng, FIRST_RIGHT_ID)]
             .map(|input| reshaped(input, reach == Some(interval) || reach.is_none()));
         let build = |graph: &mut Graph, tables: &[Stream]| {
             let right = if is_plain { newest(graph, tables[1]) } else { tables[1] };
-            let both = tagged(graph, [tables[0], right], (reach == Some(Reach::Window)).then_some(50));
+            let both = tagged(graph, [tables[0], right], (reach == Some(JoinBounds::Window)).then_some(50));
             let input =
                 JoinInput::new([event_schema(), event_schema()], has_condition.then(|| is_greater(2, 6)));
             match reach {
-                Some(reach) => {
-                    keyed(graph, Join { input, reach, keeps_unmatched }, &[3, 4], &[&EVENT, &EVENT], both)
-                }
+                Some(reach) => keyed(
+                    graph,
+                    Join { input, bounds: reach, keeps_unmatched, input_updates: [false, is_plain] },
+                    &[3, 4],
+                    &[&EVENT, &EVENT],
+                    both,
+                ),
                 None => keyed(
                     graph,
                     TemporalJoin { input, keeps_unmatched: keeps_unmatched[0] },
@@ -464,11 +470,11 @@ fn joins() {
             let right = if is_plain { newest_rows(right) } else { right };
             nested_loops(&left, &right, keeps_unmatched, |a, b| {
                 let in_time = match reach {
-                    Some(Reach::Always { .. }) => true,
-                    Some(Reach::Interval { least_ms, most_ms }) => {
+                    Some(JoinBounds::Always { .. }) => true,
+                    Some(JoinBounds::Interval { least_ms, most_ms }) => {
                         (least_ms..=most_ms).contains(&(time(a) - time(b)))
                     }
-                    Some(Reach::Window) => time(a).div_euclid(50) == time(b).div_euclid(50),
+                    Some(JoinBounds::Window) => time(a).div_euclid(50) == time(b).div_euclid(50),
                     None => right
                         .iter()
                         .filter(|other| other.key == a.key && other.time <= a.time)
@@ -496,6 +502,7 @@ fn patterns() {
         };
         let terms = |navigations: Vec<Navigation>| Terms {
             schema: schema_of(vec![Int64; navigations.len() + 1]),
+            reads_aggregates: true,
             navigations,
         };
         let build = |graph: &mut Graph, tables: &[Stream]| {

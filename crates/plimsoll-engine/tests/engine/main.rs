@@ -3,5 +3,6 @@
 mod custom;
 mod harness;
 mod keyed;
+mod layers;
 mod properties;
 mod twins;

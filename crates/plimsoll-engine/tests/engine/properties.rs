@@ -170,6 +170,31 @@ fn windows_equal_their_twin() {
     });
 }
 
+/// Aggregates that need only words have their panes merged, unless those are very many.
+#[test]
+fn windows_of_plain_aggregates_equal_their_twin() {
+    for_seeds(30, |rng, input| {
+        let (step, size) = (rng.random_range(1..4), 6 * rng.random_range(35..45));
+        let many =
+            [Windows::Hop { slide: step, size, offset: 0 }, Windows::Cumulate { step, size, offset: 1 }];
+        let windows = many.get(rng.random_range(0..6)).copied().unwrap_or_else(|| random_windows(rng));
+        let (inputs, keyed) = ([input], rng.random_bool(0.8));
+        let (steps, mut plan, plain) =
+            (arrival_order(&inputs), window(windows, keyed), usize::from(keyed) + 6);
+        let columns = Vec::from_iter((0..plain).chain(plain + 4..plain + 7));
+        plan.schema = plan.schema.project(&columns).unwrap().into();
+        plan.aggregates.truncate(6);
+        let (rows, late) = window_twin(&steps, windows, keyed);
+        let narrow = |row: &String| {
+            let fields = Vec::from_iter(row.split(','));
+            [&fields[..plain], &fields[fields.len() - 3..]].concat().join(",")
+        };
+        let answer = run_randomly(rng, &inputs, false, |graph, tables| vec![graph.add(plan.clone(), tables)]);
+        let rows = vec![rows.iter().map(narrow).collect()];
+        assert_eq!(answer, Answer { rows, late, rejected: rejected(&steps) }, "{windows}");
+    });
+}
+
 #[test]
 fn assigned_windows_and_a_limit_equal_their_twins() {
     for_seeds(20, |rng, input| {

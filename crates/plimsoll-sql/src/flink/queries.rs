@@ -10,7 +10,7 @@ use super::words::{Word, edit_calls, find, find_within, quoted, renamed, text};
 use super::{Translator, flink_type, refusal};
 use crate::error::Result;
 use crate::plan::{Column, Operation, Windowing};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::table::TableDef;
 
 const WINDOWS: &[&str] = &["TUMBLE", "HOP", "CUMULATE"];
@@ -259,7 +259,7 @@ impl<'a> Translator<'a> {
         let mut column = |held: usize| -> Value {
             let (number, term) = terms.next().unwrap_or_default();
             let term = term.split(|word| word.is_any(&["ASC", "DESC", "NULLS"])).next().unwrap_or_default();
-            let is_result = |(value, result): (&Scalar, &Column)| {
+            let is_result = |(value, result): (&BoundExpr, &Column)| {
                 let is_named = matches!(term, [name] if name.name.as_ref() == Some(&result.name));
                 value.as_column() == Some(held) || is_named
             };

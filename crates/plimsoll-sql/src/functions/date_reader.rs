@@ -1,7 +1,7 @@
 //! Reads a time by a date pattern. Flink's functions do so with two of Java's classes, whose rules differ.
 
 use chrono::{DateTime, Datelike, Days, Months, NaiveDate};
-use plimsoll_connectors::text::{PatternPart, pattern_parts};
+use plimsoll_connectors::text::{PatternPart, abbreviation_offset_ms, pattern_parts};
 
 use crate::scalar::time_text::day_or_last;
 
@@ -238,8 +238,13 @@ fn take_name(text: &mut &str, names: &str) -> Option<u32> {
     names.split(' ').position(is_taken).map(|place| place as u32)
 }
 
-/// `Z`, `UTC`, `GMT+8:00`, `+08`, `+0800` or `+08:00`.
+/// `Z`, `UTC`, `PST`, `GMT+8:00`, `+08`, `+0800` or `+08:00`.
 fn take_offset_ms(text: &mut &str) -> Option<i64> {
+    let (word, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_uppercase).count());
+    if let Some(offset_ms) = abbreviation_offset_ms(word.as_bytes()) {
+        *text = rest;
+        return Some(offset_ms);
+    }
     let is_named = take_word(text, "GMT") || take_word(text, "UTC");
     let sign = match take_name(text, "+ -") {
         Some(0) => 1,

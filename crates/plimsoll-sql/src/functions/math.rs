@@ -9,7 +9,7 @@ use datafusion_expr::{Operator, ScalarUDF};
 use datafusion_functions::math;
 
 use super::{Call, Definition};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::{cast, cast_array};
 use crate::scalar::operators::binary;
 use crate::types::{MAX_PRECISION, as_decimal};
@@ -22,8 +22,8 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     ("FLOOR", 1..=1, |call| round(&call, Rounding::Down)),
     ("ROUND", 1..=2, |call| round(&call, Rounding::Nearest)),
     ("TRUNCATE", 1..=2, |call| round(&call, Rounding::TowardsZero)),
-    ("PI", 0..=0, |_| Ok(Scalar::literal(std::f64::consts::PI.into()))),
-    ("E", 0..=0, |_| Ok(Scalar::literal(std::f64::consts::E.into()))),
+    ("PI", 0..=0, |_| Ok(BoundExpr::literal(std::f64::consts::PI.into()))),
+    ("E", 0..=0, |_| Ok(BoundExpr::literal(std::f64::consts::E.into()))),
     ("EXP", 1..=1, |call| of_doubles(&call, math::exp())),
     ("SIN", 1..=1, |call| of_doubles(&call, math::sin())),
     ("COS", 1..=1, |call| of_doubles(&call, math::cos())),
@@ -49,30 +49,30 @@ pub(super) const FUNCTIONS: &[Definition] = &[
 ];
 
 /// That of the least integer wraps, where DataFusion's would fail.
-fn absolute(call: Call) -> Result<Scalar, String> {
+fn absolute(call: Call) -> Result<BoundExpr, String> {
     let value = call.number(0)?;
     let data_type = value.data_type.clone();
     if !data_type.is_integer() {
-        return Ok(Scalar::library(call.name, math::abs(), &[value], data_type));
+        return Ok(BoundExpr::library(call.name, math::abs(), &[value], data_type));
     }
-    Ok(Scalar::kernel(call.name, &[value], data_type, |args| {
+    Ok(BoundExpr::kernel(call.name, &[value], data_type, |args| {
         let wide = arrow_cast(&args[0], &DataType::Int64)?;
         let sizes = wide.as_primitive::<Int64Type>().unary::<_, Int64Type>(i64::wrapping_abs);
         cast_array(&(Arc::new(sizes) as _), args[0].data_type())
     }))
 }
 
-fn doubles(call: &Call) -> Result<Vec<Scalar>, String> {
+fn doubles(call: &Call) -> Result<Vec<BoundExpr>, String> {
     (0..call.args.len()).map(|index| call.double(index)).collect()
 }
 
-fn of_doubles(call: &Call, function: Arc<ScalarUDF>) -> Result<Scalar, String> {
-    Ok(Scalar::library(call.name, function, &doubles(call)?, DataType::Float64))
+fn of_doubles(call: &Call, function: Arc<ScalarUDF>) -> Result<BoundExpr, String> {
+    Ok(BoundExpr::library(call.name, function, &doubles(call)?, DataType::Float64))
 }
 
 /// A function of the first and last argument that gives NaN outside its domain, where DataFusion's fails.
-fn total(call: &Call, function: fn(f64, f64) -> f64) -> Result<Scalar, String> {
-    Ok(Scalar::kernel(call.name, &doubles(call)?, DataType::Float64, move |args| {
+fn total(call: &Call, function: fn(f64, f64) -> f64) -> Result<BoundExpr, String> {
+    Ok(BoundExpr::kernel(call.name, &doubles(call)?, DataType::Float64, move |args| {
         let (first, last) =
             (args[0].as_primitive::<Float64Type>(), args[args.len() - 1].as_primitive::<Float64Type>());
         Ok(Arc::new(arrow::compute::binary::<_, _, _, Float64Type>(first, last, function)?))
@@ -116,11 +116,11 @@ impl Rounding {
     }
 }
 
-fn round(call: &Call, rounding: Rounding) -> Result<Scalar, String> {
+fn round(call: &Call, rounding: Rounding) -> Result<BoundExpr, String> {
     let (value, digits) = (call.number(0)?, call.constant_integer(1, 0)?.clamp(-400, 400));
     let (name, input) = (format!("{} TO {digits}", call.name), value.data_type.clone());
     let Some((precision, scale)) = as_decimal(&input) else {
-        return Ok(Scalar::kernel(&name, &[value], input.clone(), move |args| {
+        return Ok(BoundExpr::kernel(&name, &[value], input.clone(), move |args| {
             let doubles = arrow_cast(&args[0], &DataType::Float64)?;
             arrow_cast(
                 &doubles
@@ -138,7 +138,7 @@ fn round(call: &Call, rounding: Rounding) -> Result<Scalar, String> {
     let result = if input.is_integer() { input } else { rounded.clone() };
     let (unit, zeros) =
         (10i128.checked_pow((scale - digits) as u32), 10i128.saturating_pow((kept - digits) as u32));
-    Ok(Scalar::kernel(
+    Ok(BoundExpr::kernel(
         &name,
         &[cast(value, &DataType::Decimal128(precision as u8, scale as i8))?],
         result.clone(),

@@ -17,14 +17,14 @@ use datafusion_common::ScalarValue;
 use plimsoll_connectors::did_you_mean;
 
 use crate::query::AGGREGATES;
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::cast;
 use crate::types::{TIMESTAMP_MS, type_name};
 
 /// These would give one input more than one answer.
 const UNREPEATABLE: &str = "CURRENT_DATE CURRENT_TIME CURRENT_TIMESTAMP CURRENT_ROW_TIMESTAMP LOCALTIME LOCALTIMESTAMP NOW PROCTIME RAND RAND_INTEGER UUID";
 
-type Build = fn(Call) -> Result<Scalar, String>;
+type Build = fn(Call) -> Result<BoundExpr, String>;
 
 /// Names apart by spaces, how many arguments they take, and how a call is built.
 type Definition = (&'static str, RangeInclusive<usize>, Build);
@@ -54,7 +54,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
 }
 
 /// `name` is in upper case.
-pub(crate) fn call(name: &str, args: Vec<Scalar>) -> Result<Scalar, String> {
+pub(crate) fn call(name: &str, args: Vec<BoundExpr>) -> Result<BoundExpr, String> {
     let (names, counts, build) = definition(name)?;
     if !counts.contains(&args.len()) {
         let wanted = match (*counts.start(), *counts.end()) {
@@ -70,7 +70,7 @@ pub(crate) fn call(name: &str, args: Vec<Scalar>) -> Result<Scalar, String> {
 /// A call's arguments, to be taken as the types that the function wants.
 pub(crate) struct Call {
     name: &'static str,
-    args: Vec<Scalar>,
+    args: Vec<BoundExpr>,
 }
 
 impl Call {
@@ -79,7 +79,7 @@ impl Call {
         index: usize,
         wanted: &str,
         fits: impl Fn(&DataType) -> bool,
-    ) -> Result<Scalar, String> {
+    ) -> Result<BoundExpr, String> {
         match &self.args[index] {
             arg if fits(&arg.data_type) || arg.data_type == DataType::Null => Ok(arg.clone()),
             arg => Err(format!(
@@ -91,41 +91,41 @@ impl Call {
         }
     }
 
-    fn string(&self, index: usize) -> Result<Scalar, String> {
+    fn string(&self, index: usize) -> Result<BoundExpr, String> {
         cast(self.checked(index, "a string", |data_type| *data_type == DataType::Utf8)?, &DataType::Utf8)
     }
 
-    fn strings(&self) -> Result<Vec<Scalar>, String> {
+    fn strings(&self) -> Result<Vec<BoundExpr>, String> {
         (0..self.args.len()).map(|index| self.string(index)).collect()
     }
 
-    fn integer(&self, index: usize) -> Result<Scalar, String> {
+    fn integer(&self, index: usize) -> Result<BoundExpr, String> {
         cast(self.checked(index, "an integer", DataType::is_integer)?, &DataType::Int64)
     }
 
-    fn number(&self, index: usize) -> Result<Scalar, String> {
+    fn number(&self, index: usize) -> Result<BoundExpr, String> {
         let number = self.checked(index, "a number", DataType::is_numeric)?;
-        Ok(if number.data_type == DataType::Null { Scalar::null(&DataType::Int32) } else { number })
+        Ok(if number.data_type == DataType::Null { BoundExpr::null(&DataType::Int32) } else { number })
     }
 
-    fn double(&self, index: usize) -> Result<Scalar, String> {
+    fn double(&self, index: usize) -> Result<BoundExpr, String> {
         cast(self.number(index)?, &DataType::Float64)
     }
 
     /// A timestamp of any precision. A date or a string is taken for one.
-    fn timestamp(&self, index: usize) -> Result<Scalar, String> {
+    fn timestamp(&self, index: usize) -> Result<BoundExpr, String> {
         let fits = |data_type: &DataType| {
             matches!(data_type, DataType::Timestamp(..) | DataType::Date32 | DataType::Utf8)
         };
         match self.checked(index, "a timestamp", fits)? {
-            time @ Scalar { data_type: DataType::Timestamp(..), .. } => Ok(time),
+            time @ BoundExpr { data_type: DataType::Timestamp(..), .. } => Ok(time),
             other => cast(other, &TIMESTAMP_MS),
         }
     }
 
     /// `default` stands for an argument that is left out.
     fn constant_string(&self, index: usize, default: &str) -> Result<String, String> {
-        match self.args.get(index).map(Scalar::constant) {
+        match self.args.get(index).map(BoundExpr::constant) {
             None => Ok(default.into()),
             Some(Some(ScalarValue::Utf8(Some(text)))) => Ok(text.clone()),
             Some(_) => Err(format!("argument {} of {} must be a constant string", index + 1, self.name)),
@@ -133,7 +133,7 @@ impl Call {
     }
 
     fn constant_integer(&self, index: usize, default: i32) -> Result<i32, String> {
-        match self.args.get(index).map(Scalar::constant) {
+        match self.args.get(index).map(BoundExpr::constant) {
             None => Ok(default),
             Some(Some(&ScalarValue::Int32(Some(value)))) => Ok(value),
             Some(_) => Err(format!("argument {} of {} must be a constant INT", index + 1, self.name)),

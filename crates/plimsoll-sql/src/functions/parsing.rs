@@ -12,7 +12,7 @@ use plimsoll_engine::Zone;
 use super::Call;
 use super::date_reader::{DateReader, JdbcReader, Reading, Rules};
 use crate::scalar::cast::{cast, convert};
-use crate::scalar::{Scalar, time_text};
+use crate::scalar::{BoundExpr, time_text};
 use crate::types::TIMESTAMP_MS;
 use crate::zone::job_zone;
 
@@ -32,10 +32,10 @@ fn instant_ms(Reading { wall_ms, offset_ms }: Reading, zone: Zone) -> i64 {
 fn timestamps(
     name: &str,
     saved_name: &str,
-    args: &[Scalar],
+    args: &[BoundExpr],
     read: impl Fn(&str) -> Option<i64> + Send + Sync + 'static,
-) -> Scalar {
-    let times = Scalar::kernel(name, args, TIMESTAMP_MS, move |args| {
+) -> BoundExpr {
+    let times = BoundExpr::kernel(name, args, TIMESTAMP_MS, move |args| {
         let times = args[0].as_string::<i32>().iter().map(|text| read(text?));
         arrow_cast(&times.collect::<Int64Array>(), &TIMESTAMP_MS)
     });
@@ -60,7 +60,7 @@ fn default_reader() -> Result<impl Fn(&str) -> Option<Reading> + Send + Sync + '
 }
 
 /// The instant of a call's text, by its pattern. The zone is the one that was applied.
-fn by_lenient_pattern(call: &Call, zone: Zone) -> Result<(Scalar, Zone), String> {
+fn by_lenient_pattern(call: &Call, zone: Zone) -> Result<(BoundExpr, Zone), String> {
     let pattern = call.constant_string(1, "")?;
     let reader = DateReader::new(&pattern, Rules::Lenient)?;
     let zone = if reader.has_offset() { Zone::Utc } else { zone };
@@ -70,7 +70,7 @@ fn by_lenient_pattern(call: &Call, zone: Zone) -> Result<(Scalar, Zone), String>
     Ok((timestamps("LENIENT TO_TIMESTAMP", saved_name, &call.strings()?, read), zone))
 }
 
-pub(super) fn to_timestamp(call: Call) -> Result<Scalar, String> {
+pub(super) fn to_timestamp(call: Call) -> Result<BoundExpr, String> {
     if call.args.len() == 1 {
         return convert(call.string(0)?, &TIMESTAMP_MS, true);
     }
@@ -81,7 +81,7 @@ pub(super) fn to_timestamp(call: Call) -> Result<Scalar, String> {
     }))
 }
 
-pub(super) fn to_date(call: Call) -> Result<Scalar, String> {
+pub(super) fn to_date(call: Call) -> Result<BoundExpr, String> {
     let time = match call.args.len() {
         1 => timestamps("START OF DATE", "TRY_CAST AS TIMESTAMP(3)", &call.strings()?, |text| {
             time_text::date(text).map(|days| i64::from(days) * DAY_MS).or_else(|| time_text::exact_ms(text))
@@ -92,7 +92,7 @@ pub(super) fn to_date(call: Call) -> Result<Scalar, String> {
 }
 
 /// The least BIGINT where the text does not fit, as Flink documents.
-pub(super) fn unix_timestamp(call: Call) -> Result<Scalar, String> {
+pub(super) fn unix_timestamp(call: Call) -> Result<BoundExpr, String> {
     let (instant, zone) = match (call.args.len(), job_zone()) {
         (1, zone) => {
             let reader = default_reader()?;
@@ -101,29 +101,29 @@ pub(super) fn unix_timestamp(call: Call) -> Result<Scalar, String> {
         }
         (_, zone) => by_lenient_pattern(&call, zone)?,
     };
-    let seconds = Scalar::kernel(&format!("EPOCH IN {zone}"), &[instant], DataType::Int64, |args| {
+    let seconds = BoundExpr::kernel(&format!("EPOCH IN {zone}"), &[instant], DataType::Int64, |args| {
         let instants = args[0].as_primitive::<TimestampMillisecondType>();
         Ok(Arc::new(instants.unary::<_, Int64Type>(|ms| ms.div_euclid(1000))))
     });
-    Ok(Scalar::kernel(call.name, &[seconds, call.string(0)?], DataType::Int64, |args| {
+    Ok(BoundExpr::kernel(call.name, &[seconds, call.string(0)?], DataType::Int64, |args| {
         let pairs = args[0].as_primitive::<Int64Type>().iter().zip(args[1].as_string::<i32>());
         Ok(Arc::new(pairs.map(|(seconds, text)| seconds.or(text.map(|_| i64::MIN))).collect::<Int64Array>()))
     }))
 }
 
 /// The time in a string that is given to `DATE_FORMAT`, or NULL.
-pub(super) fn time_to_format(text: Scalar) -> Result<Scalar, String> {
+pub(super) fn time_to_format(text: BoundExpr) -> Result<BoundExpr, String> {
     let reader = default_reader()?;
     let read = move |text: &str| Some(instant_ms(reader(text)?, Zone::Utc));
     Ok(timestamps("LENIENT TIMESTAMP", "CAST AS TIMESTAMP(3)", &[text], read))
 }
 
-pub(super) fn convert_zone(call: Call) -> Result<Scalar, String> {
+pub(super) fn convert_zone(call: Call) -> Result<BoundExpr, String> {
     let zone = |index: usize| call.constant_string(index, "")?.parse::<Zone>();
     let (from, to) = (zone(1)?, zone(2)?);
     let (reader, pattern) =
         (DateReader::new(DEFAULT_PATTERN, Rules::Lenient)?, DatePattern::new(DEFAULT_PATTERN)?);
-    Ok(Scalar::kernel(call.name, &call.strings()?, DataType::Utf8, move |args| {
+    Ok(BoundExpr::kernel(call.name, &call.strings()?, DataType::Utf8, move |args| {
         let convert = |text: &str| {
             let instant = DateTime::from_timestamp_millis(instant_ms(reader.read(text)?, from))?;
             pattern.format(instant.naive_utc(), to)
@@ -140,8 +140,8 @@ mod tests {
     #[test]
     fn checkpoints_know_these_calls_by_the_texts_of_format_1() {
         let text_of = |name, pattern: Option<&str>| {
-            let column = Scalar::column(0, DataType::Utf8, "t.s".into());
-            let args = [column].into_iter().chain(pattern.map(|pattern| Scalar::literal(pattern.into())));
+            let column = BoundExpr::column(0, DataType::Utf8, "t.s".into());
+            let args = [column].into_iter().chain(pattern.map(|pattern| BoundExpr::literal(pattern.into())));
             call(name, args.collect()).unwrap().text
         };
         assert_eq!(text_of("TO_DATE", None), "CAST AS DATE(TRY_CAST AS TIMESTAMP(3)(t.s))");

@@ -12,7 +12,7 @@ use regex::Regex;
 
 use super::json::JsonPath;
 use super::{Call, Definition, MANY};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::cast;
 use crate::scalar::operators::balanced;
 
@@ -42,7 +42,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     ("ASCII", 1..=1, |call| of_strings(&call, string::ascii(), DataType::Int32)),
     ("INSTR", 2..=2, |call| of_strings(&call, unicode::strpos(), DataType::Int32)),
     ("LOCATE POSITION", 2..=2, |call| {
-        Ok(Scalar::library(
+        Ok(BoundExpr::library(
             call.name,
             unicode::strpos(),
             &[call.string(1)?, call.string(0)?],
@@ -97,7 +97,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     }),
     ("REGEXP", 2..=2, |call| {
         let regex = regex_of(&call)?;
-        Ok(Scalar::kernel(call.name, &call.strings()?, DataType::Boolean, move |args| {
+        Ok(BoundExpr::kernel(call.name, &call.strings()?, DataType::Boolean, move |args| {
             Ok(Arc::new(BooleanArray::from_unary(args[0].as_string::<i32>(), |text| regex.is_match(text))))
         }))
     }),
@@ -119,8 +119,8 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     ("JSON_VALUE", 2..=2, json_value),
 ];
 
-fn of_strings(call: &Call, function: Arc<ScalarUDF>, result: DataType) -> Result<Scalar, String> {
-    Ok(Scalar::library(call.name, function, &call.strings()?, result))
+fn of_strings(call: &Call, function: Arc<ScalarUDF>, result: DataType) -> Result<BoundExpr, String> {
+    Ok(BoundExpr::library(call.name, function, &call.strings()?, result))
 }
 
 /// A function whose edge cases are Flink's own. `shape` has `s` for each string argument and `i` for each
@@ -129,7 +129,7 @@ fn by_row(
     call: &Call,
     shape: &str,
     function: impl for<'t> Fn(&[&'t str], &[i64]) -> Made<'t> + Send + Sync + 'static,
-) -> Result<Scalar, String> {
+) -> Result<BoundExpr, String> {
     by_row_with(call, shape, (), move |(), texts, numbers| function(texts, numbers))
 }
 
@@ -139,11 +139,11 @@ fn by_row_with<S: Clone + Send + Sync + 'static>(
     shape: &str,
     scratch: S,
     function: impl for<'t> Fn(&mut S, &[&'t str], &[i64]) -> Made<'t> + Send + Sync + 'static,
-) -> Result<Scalar, String> {
+) -> Result<BoundExpr, String> {
     let kinds = shape.chars().take(call.args.len()).enumerate();
     let args = kinds.map(|(index, kind)| if kind == 's' { call.string(index) } else { call.integer(index) });
     let args = args.collect::<Result<Vec<_>, _>>()?;
-    Ok(Scalar::kernel_of_short_constants(call.name, &args, DataType::Utf8, move |args| {
+    Ok(BoundExpr::kernel_of_short_constants(call.name, &args, DataType::Utf8, move |args| {
         let mut scratch = scratch.clone();
         let strings = each_row(args, &mut |texts, numbers| function(&mut scratch, texts, numbers));
         Ok(Arc::new(strings.map_err(ArrowError::ComputeError)?))
@@ -264,7 +264,7 @@ fn regex_of(call: &Call) -> Result<Regex, String> {
         .map_err(|error| format!("bad regular expression: {error}"))
 }
 
-fn json_value(call: Call) -> Result<Scalar, String> {
+fn json_value(call: Call) -> Result<BoundExpr, String> {
     let path = JsonPath::new(&call.constant_string(1, "")?)?;
     by_row(&call, "ss", move |texts, _| Ok(path.value_in(texts[0]).map(Cow::Owned)))
 }

@@ -16,7 +16,7 @@ use plimsoll_engine::{EVENT_TIME_RANGE_MS, Zone};
 use super::date_reader::Rules;
 use super::parsing::{self, DEFAULT_PATTERN};
 use super::{Call, Definition};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::{cast, units_per_second};
 use crate::scalar::literal::Unit;
 use crate::scalar::operators::binary;
@@ -43,7 +43,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         let is_date =
             call.args[2].data_type == DataType::Date32 && !matches!(unit, Unit::Millis(..86_400_000));
         let time = if is_date { call.args[2].clone() } else { call.timestamp(2)? };
-        binary(time, Operator::Plus, binary(Scalar::literal(one), Operator::Multiply, call.integer(1)?)?)
+        binary(time, Operator::Plus, binary(BoundExpr::literal(one), Operator::Multiply, call.integer(1)?)?)
     }),
     ("TIMESTAMPDIFF", 3..=3, difference),
     ("YEAR", 1..=1, field_of_same_name),
@@ -89,11 +89,11 @@ fn millis(time: NaiveDateTime) -> i64 {
 /// A function of one timestamp whose result is stored as a 64-bit number.
 fn of_moment(
     name: &str,
-    time: Scalar,
+    time: BoundExpr,
     result: DataType,
     function: impl Fn(NaiveDateTime) -> Option<i64> + Send + Sync + 'static,
-) -> Scalar {
-    Scalar::kernel(name, &[time], result.clone(), move |args| {
+) -> BoundExpr {
+    BoundExpr::kernel(name, &[time], result.clone(), move |args| {
         arrow_cast(
             &moments(&args[0])?.into_iter().map(|time| function(time?)).collect::<Int64Array>(),
             &result,
@@ -102,9 +102,9 @@ fn of_moment(
 }
 
 /// NULL outside the years 0 to 9999.
-fn from_epoch(count: Scalar, ms_each: i64) -> Scalar {
+fn from_epoch(count: BoundExpr, ms_each: i64) -> BoundExpr {
     let result = instant(TimeUnit::Millisecond);
-    Scalar::kernel(&format!("EPOCH {ms_each} ms"), &[count], result.clone(), move |args| {
+    BoundExpr::kernel(&format!("EPOCH {ms_each} ms"), &[count], result.clone(), move |args| {
         let counts = args[0].as_primitive::<Int64Type>();
         if ms_each == 1 && counts.values().iter().fold(true, |all, ms| all & EVENT_TIME_RANGE_MS.contains(ms))
         {
@@ -115,7 +115,7 @@ fn from_epoch(count: Scalar, ms_each: i64) -> Scalar {
     })
 }
 
-fn to_timestamp_ltz(call: Call) -> Result<Scalar, String> {
+fn to_timestamp_ltz(call: Call) -> Result<BoundExpr, String> {
     if call.args[0].data_type == DataType::Utf8 {
         return Ok(as_instant(parsing::to_timestamp(call)?, Zone::Utc));
     }
@@ -124,7 +124,7 @@ fn to_timestamp_ltz(call: Call) -> Result<Scalar, String> {
         3 => Ok(from_epoch(cast(count, &DataType::Int64)?, 1)),
         0 if count.data_type.is_integer() => Ok(from_epoch(cast(count, &DataType::Int64)?, 1000)),
         0 => Ok(from_epoch(
-            cast(binary(count, Operator::Multiply, Scalar::literal(1000.into()))?, &DataType::Int64)?,
+            cast(binary(count, Operator::Multiply, BoundExpr::literal(1000.into()))?, &DataType::Int64)?,
             1,
         )),
         _ => Err("the precision of TO_TIMESTAMP_LTZ is 0 for seconds, or 3 for milliseconds".into()),
@@ -132,7 +132,7 @@ fn to_timestamp_ltz(call: Call) -> Result<Scalar, String> {
 }
 
 /// `rules` names the class that writes this time on Flink.
-fn format(call: &Call, time: Scalar, rules: Rules) -> Result<Scalar, String> {
+fn format(call: &Call, time: BoundExpr, rules: Rules) -> Result<BoundExpr, String> {
     let text = call.constant_string(1, DEFAULT_PATTERN)?;
     let mut parts = pattern_parts(&text);
     if rules == Rules::Strict {
@@ -148,7 +148,7 @@ fn format(call: &Call, time: Scalar, rules: Rules) -> Result<Scalar, String> {
     let name =
         if zone == Zone::Utc { format!("FORMAT '{text}'") } else { format!("FORMAT '{text}' IN {zone}") };
     let (has_fraction, width) = (text.contains('S'), text.len().min(32));
-    Ok(Scalar::kernel(&name, &[time], DataType::Utf8, move |args| {
+    Ok(BoundExpr::kernel(&name, &[time], DataType::Utf8, move |args| {
         // Neighbouring rows mostly share their second, so the texts of the last few are kept.
         let mut recent: [Option<(i64, Option<String>)>; 16] = Default::default();
         let (counts, per_second) = counts_of(&args[0])?;
@@ -166,23 +166,23 @@ fn format(call: &Call, time: Scalar, rules: Rules) -> Result<Scalar, String> {
     }))
 }
 
-fn field_of_same_name(call: Call) -> Result<Scalar, String> {
+fn field_of_same_name(call: Call) -> Result<BoundExpr, String> {
     extract(call.name, timestamp_with_field(call.name, &call)?)
 }
 
 /// The first argument. For the fields that it has, a TIME is taken as on the first day of 1970.
-fn timestamp_with_field(field: &str, call: &Call) -> Result<Scalar, String> {
+fn timestamp_with_field(field: &str, call: &Call) -> Result<BoundExpr, String> {
     let is_time_of_day = matches!(call.args[0].data_type, DataType::Time32(_));
     if !is_time_of_day || !matches!(field, "HOUR" | "MINUTE" | "SECOND" | "MILLISECOND") {
         return call.timestamp(0);
     }
-    Ok(Scalar::kernel("ON 1970-01-01", &call.args[..1], TIMESTAMP_MS, |args| {
+    Ok(BoundExpr::kernel("ON 1970-01-01", &call.args[..1], TIMESTAMP_MS, |args| {
         let times = args[0].as_primitive::<Time32MillisecondType>();
         Ok(Arc::new(times.unary::<_, TimestampMillisecondType>(i64::from)))
     }))
 }
 
-pub(crate) fn extract(field: &str, time: Scalar) -> Result<Scalar, String> {
+pub(crate) fn extract(field: &str, time: BoundExpr) -> Result<BoundExpr, String> {
     let function: fn(NaiveDateTime) -> i64 = match field {
         "YEAR" => |time| time.year().into(),
         "ISOYEAR" => |time| time.iso_week().year().into(),
@@ -205,7 +205,7 @@ pub(crate) fn extract(field: &str, time: Scalar) -> Result<Scalar, String> {
     if field == "MILLISECOND" {
         return Ok(of_moment(field, time, DataType::Int64, move |time| Some(function(time))));
     }
-    Ok(Scalar::kernel(field, &[time], DataType::Int64, move |args| {
+    Ok(BoundExpr::kernel(field, &[time], DataType::Int64, move |args| {
         let ((counts, per_second), last) = (counts_of(&args[0])?, Cell::new(None));
         Ok(Arc::new(counts.unary_opt::<_, Int64Type>(|count| {
             let second = floor_div(count, per_second);
@@ -217,7 +217,7 @@ pub(crate) fn extract(field: &str, time: Scalar) -> Result<Scalar, String> {
 }
 
 /// `FLOOR(time TO unit)`, or `CEIL`.
-pub(crate) fn truncate(time: Scalar, unit_name: &str, upwards: bool) -> Result<Scalar, String> {
+pub(crate) fn truncate(time: BoundExpr, unit_name: &str, upwards: bool) -> Result<BoundExpr, String> {
     /// Weeks start on Sunday, and 1970 began on a Thursday.
     const FIRST_SUNDAY_MS: i64 = 3 * 86_400_000;
     let (unit, data_type, name) =
@@ -254,7 +254,7 @@ pub(crate) fn truncate(time: Scalar, unit_name: &str, upwards: bool) -> Result<S
 }
 
 /// Whole units from the first time to the second.
-fn difference(call: Call) -> Result<Scalar, String> {
+fn difference(call: Call) -> Result<BoundExpr, String> {
     let unit = Unit::named(&call.constant_string(0, "")?)?;
     let whole_units = move |from: NaiveDateTime, to: NaiveDateTime| match unit {
         Unit::Millis(length) => Some((millis(to) - millis(from)) / length),
@@ -269,7 +269,7 @@ fn difference(call: Call) -> Result<Scalar, String> {
     if matches!(unit, Unit::Months(_)) || zone_of(&args[0].data_type) != zone_of(&args[1].data_type) {
         args = args.map(on_the_clock);
     }
-    let difference = Scalar::kernel(call.name, &args, DataType::Int64, move |args| {
+    let difference = BoundExpr::kernel(call.name, &args, DataType::Int64, move |args| {
         let pairs = moments(&args[0])?.into_iter().zip(moments(&args[1])?);
         Ok(Arc::new(pairs.map(|(from, to)| whole_units(from?, to?)).collect::<Int64Array>()))
     });

@@ -4,22 +4,20 @@ use std::sync::Arc;
 
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema};
-use plimsoll_engine::operators::{
-    Calc, Join, JoinInput, Lookup, Pack, Projection, Reach, TemporalJoin, Union,
-};
+use plimsoll_engine::operators::{Calc, Join, JoinBounds, JoinInput, Pack, Projection, TemporalJoin, Union};
 use plimsoll_engine::{Signature, Stream};
 
 use super::{Lowered, Lowering, projection, schema_of, types};
 use crate::error::Result;
 use crate::plan::{Column, JoinKind, JoinPlan, Step, texts, texts_of};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::table::TableDef;
 
 impl JoinPlan {
     /// The columns of the output that the join must carry, as those of each side.
     pub(super) fn carried(&self, needed: &[usize], left_width: usize) -> [Vec<usize>; 2] {
         let mut carried: Vec<usize> =
-            needed.iter().copied().chain(self.condition.iter().flat_map(Scalar::columns)).collect();
+            needed.iter().copied().chain(self.condition.iter().flat_map(BoundExpr::columns)).collect();
         carried.sort_unstable();
         carried.dedup();
         let right = carried.split_off(carried.partition_point(|&column| column < left_width));
@@ -28,7 +26,10 @@ impl JoinPlan {
 
     /// The columns of a side that its key and its time are made from.
     pub(super) fn read(&self, side: usize) -> impl Iterator<Item = usize> {
-        self.keys[side].iter().chain(self.times.as_ref().map(|times| &times[side])).flat_map(Scalar::columns)
+        self.keys[side]
+            .iter()
+            .chain(self.times.as_ref().map(|times| &times[side]))
+            .flat_map(BoundExpr::columns)
     }
 }
 
@@ -57,7 +58,7 @@ impl Lowering<'_> {
             let is_renewed_by_stop = inputs.any(|input| !input.is_finite().unwrap_or(false));
             let table = self.lookup_table(table, join, &carried[1])?;
             let (keys, keeps_unmatched) = (join.keys[0].len(), join.keeps_unmatched[0]);
-            let lookup = Lookup {
+            let lookup = plimsoll_engine::Lookup {
                 table,
                 name,
                 definition,
@@ -84,41 +85,46 @@ impl Lowering<'_> {
             .with("the list of types", types(columns()))
             .with("the left input", &self.plan.steps[step.inputs[0]].rows)
             .with("the right input", &self.plan.steps[step.inputs[1]].rows);
-        let mut placing = self.placing(
+        let mut config = self.keyed_config(
             step,
             (JoinInput::FIRST_KEY..).take(join.keys[0].len()).collect(),
             &present,
             signature,
         );
-        let reach = match join.kind {
-            JoinKind::Symmetric(Reach::Always { .. }) => {
+        let bounds = match join.kind {
+            JoinKind::Symmetric(JoinBounds::Always { .. }) => {
                 let ttl_ms = self.ttl_ms(step)?;
-                placing.signature =
-                    placing.signature.with("whether rows expire", ttl_ms.is_some().to_string());
-                Reach::Always { ttl_ms }
+                config.signature = config.signature.with("whether rows expire", ttl_ms.is_some().to_string());
+                JoinBounds::Always { ttl_ms }
             }
-            JoinKind::Symmetric(reach) => reach,
+            JoinKind::Symmetric(bounds) => bounds,
             _ => {
                 return Ok(self.keyed(
                     TemporalJoin { input, keeps_unmatched: join.keeps_unmatched[0] },
-                    placing,
+                    config,
                     merged,
                     present,
                 ));
             }
         };
-        Ok(self.keyed(Join { input, reach, keeps_unmatched: join.keeps_unmatched }, placing, merged, present))
+        let input_updates = [0, 1].map(|side| self.updates(&self.plan.steps[step.inputs[side]]));
+        Ok(self.keyed(
+            Join { input, bounds, keeps_unmatched: join.keeps_unmatched, input_updates },
+            config,
+            merged,
+            present,
+        ))
     }
 
     fn tagged_side(&mut self, step: &Step, join: &JoinPlan, side: usize, carried: &[usize]) -> Stream {
         let input = self.input(step.inputs[side]);
-        let time = join.times.as_ref().map_or(Scalar::literal(0_i64.into()), |times| {
-            Scalar::kernel("MILLISECONDS", &times[side..=side], DataType::Int64, |args| {
+        let time = join.times.as_ref().map_or(BoundExpr::literal(0_i64.into()), |times| {
+            BoundExpr::kernel("MILLISECONDS", &times[side..=side], DataType::Int64, |args| {
                 cast(&args[0], &DataType::Int64)
             })
         });
         let values =
-            [Scalar::literal((side == 1).into()), time].into_iter().chain(join.keys[side].iter().cloned());
+            [BoundExpr::literal((side == 1).into()), time].into_iter().chain(join.keys[side].iter().cloned());
         let columns: Vec<Column> = values.map(|value| Column::unnamed(&value)).collect();
         let Projection { columns: mut compiled, schema, .. } = projection(None, &columns, &input.present);
         compiled.insert(2, Arc::new(Pack(carried.iter().map(|&column| input.place(column)).collect())));
@@ -140,7 +146,7 @@ impl Lowering<'_> {
         &mut self,
         input: Lowered,
         columns: &[Column],
-        keys: &[Scalar],
+        keys: &[BoundExpr],
         carried: &[usize],
     ) -> Stream {
         let carried = carried.iter().map(|&index| {

@@ -2,8 +2,8 @@
 
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{
-    Aggregate, Frame, Function, GroupAggregate, Keyed, Logic, Over, Pace, Pattern, PatternVariable, Placing,
-    Release, Scope, Sessions, Terms, TopN, WindowAggregate,
+    Aggregate, BuiltIn, Frame, Function, GroupAggregate, Keyed, KeyedConfig, Over, Pace, Pattern,
+    PatternVariable, Release, Scope, Sessions, Terms, TopN, WindowAggregate,
 };
 use plimsoll_engine::{Signature, Stream};
 
@@ -11,7 +11,7 @@ use super::{Lowered, Lowering, schema_of, types};
 use crate::error::{Result, SqlError};
 use crate::plan::{Column, OverPlan, RankPlan, Step, Windowing, texts, texts_of};
 use crate::query::PatternPlan;
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::zone::zone_of;
 
 const DEFAULT_MAX_PARTIAL_MATCHES: usize = 10_000;
@@ -47,14 +47,14 @@ impl OverPlan {
 }
 
 impl Lowering<'_> {
-    pub(super) fn placing(
+    pub(super) fn keyed_config(
         &self,
         step: &Step,
         keys: Vec<usize>,
         present: &[usize],
         signature: Signature,
-    ) -> Placing {
-        Placing {
+    ) -> KeyedConfig {
+        KeyedConfig {
             keys,
             schema: schema_of(present.iter().map(|&column| &step.columns[column])),
             ttl_ms: None,
@@ -65,12 +65,12 @@ impl Lowering<'_> {
 
     pub(super) fn keyed(
         &mut self,
-        logic: impl Logic,
-        placing: Placing,
+        logic: impl BuiltIn,
+        config: KeyedConfig,
         input: Stream,
         present: Vec<usize>,
     ) -> Lowered {
-        Lowered { stream: self.graph.add(Keyed::new(logic, placing), &[input]), present }
+        Lowered { stream: self.graph.add(Keyed::new(logic, config), &[input]), present }
     }
 
     /// Why a step that needs the watermark to move would wait for ever, if it would.
@@ -134,17 +134,17 @@ impl Lowering<'_> {
             .with("the list of types", types(step.columns[3..3 + keys].iter().chain(results())))
             .with("the input", &prepared.rows);
         let present: Vec<usize> = (3..3 + keys).chain(order.iter().copied()).chain(0..3).collect();
-        let (placing, input_schema) =
-            (self.placing(step, (1..=keys).collect(), &present, signature), self.graph.schema(input));
+        let (config, input_schema) =
+            (self.keyed_config(step, (1..=keys).collect(), &present, signature), self.graph.schema(input));
         Ok(match windows {
             Windowing::Sessions { gap_ms } => self.keyed(
                 Sessions::new(gap_ms, 0, zone, Some(&aggregates), &input_schema),
-                placing,
+                config,
                 input,
                 present,
             ),
             Windowing::Grid(windows) => {
-                let Placing { keys, schema, signature, .. } = placing;
+                let KeyedConfig { keys, schema, signature, .. } = config;
                 let window = WindowAggregate {
                     windows,
                     zone,
@@ -171,8 +171,8 @@ impl Lowering<'_> {
         let input = self.arranged(step, &self.held(step, needed), [keys, &[time]].concat());
         let present: Vec<usize> =
             input.present.iter().copied().chain(step.columns.len() - 3..step.columns.len()).collect();
-        let placing =
-            self.placing(step, input.places(keys), &present, self.holding("session", step, &present));
+        let config =
+            self.keyed_config(step, input.places(keys), &present, self.holding("session", step, &present));
         Ok(self.keyed(
             Sessions::new(
                 gap_ms,
@@ -181,7 +181,7 @@ impl Lowering<'_> {
                 None,
                 &self.graph.schema(input.stream),
             ),
-            placing,
+            config,
             input.stream,
             present,
         ))
@@ -203,13 +203,13 @@ impl Lowering<'_> {
             .with("the list of types", types(columns()))
             .with("the input", &prepared.rows)
             .with("the output", if pace == Pace::AtEnd { "final rows" } else { "updates" });
-        let placing = Placing {
+        let config = KeyedConfig {
             // With no key there is one row, which must not be forgotten.
             ttl_ms: self.ttl_ms(step)?.filter(|_| keys > 0),
-            ..self.placing(step, (0..keys).collect(), &present, signature)
+            ..self.keyed_config(step, (0..keys).collect(), &present, signature)
         };
         let logic = GroupAggregate::new(&aggregates, &self.graph.schema(input), self.updates(prepared), pace);
-        Ok(self.keyed(logic, placing, input, present))
+        Ok(self.keyed(logic, config, input, present))
     }
 
     pub(super) fn rank(&mut self, index: usize, rank: &RankPlan, needed: Vec<usize>) -> Result<Lowered> {
@@ -262,11 +262,11 @@ impl Lowering<'_> {
         let present: Vec<usize> = held.into_iter().chain(number).collect();
         let signature =
             signature.with("the list of results", texts(present.iter().map(|&column| &step.columns[column])));
-        let placing = Placing {
+        let config = KeyedConfig {
             ttl_ms: self.ttl_ms(step)?,
-            ..self.placing(step, input.places(&rank.keys), &present, signature)
+            ..self.keyed_config(step, input.places(&rank.keys), &present, signature)
         };
-        Ok(self.keyed(logic, placing, input.stream, present))
+        Ok(self.keyed(logic, config, input.stream, present))
     }
 
     pub(super) fn over(&mut self, step: &Step, over: &OverPlan, needed: Vec<usize>) -> Result<Lowered> {
@@ -291,19 +291,19 @@ impl Lowering<'_> {
             &aggregates.collect::<Vec<_>>(),
         );
         let present: Vec<usize> = held.into_iter().chain(width..step.columns.len()).collect();
-        let placing = self.placing(
+        let config = self.keyed_config(
             step,
             input.places(&over.keys),
             &present,
             self.holding("OVER window", step, &present),
         );
         let ttl_ms = self.ttl_ms(step)?;
-        Ok(self.keyed(logic, Placing { ttl_ms, ..placing }, input.stream, present))
+        Ok(self.keyed(logic, KeyedConfig { ttl_ms, ..config }, input.stream, present))
     }
 
     pub(super) fn pattern(&mut self, step: &Step, plan: &PatternPlan) -> Result<Lowered> {
         let (prepared, input) = (&self.plan.steps[step.inputs[0]], self.whole(step.inputs[0]));
-        let terms = |navigations: &[(_, Scalar)]| {
+        let terms = |navigations: &[(_, BoundExpr)], reads_aggregates: bool| {
             let columns: Vec<Column> = navigations
                 .iter()
                 .map(|(_, term)| term)
@@ -312,6 +312,7 @@ impl Lowering<'_> {
                 .collect();
             Terms {
                 navigations: navigations.iter().map(|&(navigation, _)| navigation).collect(),
+                reads_aggregates,
                 schema: schema_of(&columns),
             }
         };
@@ -323,7 +324,7 @@ impl Lowering<'_> {
             own_condition: variable.own_condition,
             condition: variable.condition.as_ref().map(|(navigations, condition)| {
                 (
-                    terms(navigations),
+                    terms(navigations, condition.columns().last() >= Some(&navigations.len())),
                     condition.compile(format!("the definition of `{}`", variable.name.value), &[]),
                 )
             }),
@@ -338,7 +339,7 @@ impl Lowering<'_> {
                 .iter()
                 .map(|(variable, aggregates)| Scope { variable: *variable, aggregates: aggregates.clone() })
                 .collect(),
-            measures: terms(&plan.measures),
+            measures: terms(&plan.measures, true),
             skip: plan.skip,
             within_ms: plan.within_ms,
             max_partial_matches: self.settings.max_partial_matches.unwrap_or(DEFAULT_MAX_PARTIAL_MATCHES),
@@ -360,7 +361,10 @@ impl Lowering<'_> {
             .with("the list of types", types(&prepared.columns))
             .with("the input", &prepared.rows);
         let present: Vec<usize> = (0..step.columns.len()).collect();
-        let placing = self.placing(step, plan.keys.clone(), &present, signature);
-        Ok(self.keyed(pattern.logic(&self.graph.schema(input)), placing, input, present))
+        let config = KeyedConfig {
+            ttl_ms: self.ttl_ms(step)?,
+            ..self.keyed_config(step, plan.keys.clone(), &present, signature)
+        };
+        Ok(self.keyed(pattern.logic(&self.graph.schema(input)), config, input, present))
     }
 }

@@ -19,7 +19,7 @@ pub(crate) use self::outputs::{CHANGE_COLUMN, Destination, Form};
 use self::outputs::{LastRanking, last_ranking, overwritten};
 use crate::error::Result;
 use crate::plan::{Column, Operation, Plan, Role, Step, Windowing, order_text, texts};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::settings::Settings;
 use crate::table::TableDef;
 use crate::types::type_name;
@@ -87,7 +87,7 @@ fn input_needs(plan: &Plan, step: &Step, needed: &BTreeSet<usize>, side: usize) 
     let passed = needed.range(..width).copied();
     match &step.operation {
         Operation::Calc { filter, values } => {
-            needed.iter().map(|&index| &values[index]).chain(filter).flat_map(Scalar::columns).collect()
+            needed.iter().map(|&index| &values[index]).chain(filter).flat_map(BoundExpr::columns).collect()
         }
         Operation::AssignWindows { time, keys, .. } => {
             passed.chain([*time]).chain(keys.iter().copied()).collect()
@@ -126,7 +126,7 @@ fn types<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {
         .join(", ")
 }
 
-fn projection(filter: Option<&Scalar>, columns: &[Column], present: &[usize]) -> Projection {
+fn projection(filter: Option<&BoundExpr>, columns: &[Column], present: &[usize]) -> Projection {
     let compiled =
         columns.iter().map(|column| column.value.compile(format!("column `{}`", column.name), present));
     Projection {
@@ -156,7 +156,7 @@ impl Lowering<'_> {
         self.lowered[step].clone().expect("a step that is needed is lowered before those that read it")
     }
 
-    fn calc(&mut self, input: Lowered, filter: Option<&Scalar>, columns: &[Column]) -> Stream {
+    fn calc(&mut self, input: Lowered, filter: Option<&BoundExpr>, columns: &[Column]) -> Stream {
         let copies_all =
             columns.iter().map(|column| column.value.as_column()).eq(input.present.iter().copied().map(Some));
         if filter.is_none() && copies_all && self.graph.schema(input.stream) == schema_of(columns) {

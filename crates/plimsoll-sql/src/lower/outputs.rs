@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use plimsoll_connectors::SinkPlan;
-use plimsoll_engine::operators::{Calc, Changes, Keyed, Latest, Output, Placing, Projection, Showing};
+use plimsoll_engine::operators::{Calc, Changes, Keyed, KeyedConfig, Latest, Output, Projection, Showing};
 use plimsoll_engine::{Signature, Stream};
 
 use super::{Lowering, types};
 use crate::error::Result;
 use crate::plan::{Operation, Plan, RankPlan, Step, texts};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 
 /// The first column of a change log.
 pub(crate) const CHANGE_COLUMN: &str = "op";
@@ -78,7 +78,7 @@ pub(super) fn overwritten(plan: &Plan, all: &[Destination], destination: &Destin
         (form, _) => *form == Form::Rows,
     };
     // If an expression rejects the new row, it is the old row's return that deletes the key.
-    let is_safe = |value: &Scalar| destination.form == Form::Rows || value.as_column().is_some();
+    let is_safe = |value: &BoundExpr| destination.form == Form::Rows || value.as_column().is_some();
     let is_projection = |operation: &Operation| matches!(operation, Operation::Calc { filter: None, values } if values.iter().all(is_safe));
     sole_source(plan, all, destination.step, is_projection).filter(|_| overwrites)
 }
@@ -91,9 +91,9 @@ impl Lowering<'_> {
             .with("the list of columns held", texts(&step.columns))
             .with("the list of types", types(&step.columns));
         let ttl_ms = self.ttl_ms(step)?.filter(|_| showing == Showing::Newest);
-        let placing =
-            Placing { keys, schema: self.graph.schema(input), ttl_ms, is_overwritten: false, signature };
-        Ok(self.graph.add(Keyed::new(Latest(showing), placing), &[input]))
+        let config =
+            KeyedConfig { keys, schema: self.graph.schema(input), ttl_ms, is_overwritten: false, signature };
+        Ok(self.graph.add(Keyed::new(Latest(showing), config), &[input]))
     }
 
     fn changes(&mut self, input: Stream, key: Option<Vec<usize>>) -> Stream {

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::functions;
 use crate::scalar::cast::cast;
 use crate::scalar::operators::{binary, case};
-use crate::scalar::{CARRY, Scalar, bounded_text, decimal};
+use crate::scalar::{BoundExpr, CARRY, bounded_text, decimal};
 use crate::types::{MAX_PRECISION, type_name};
 
 pub(crate) const AGGREGATES: &[&str] = &[
@@ -39,28 +39,29 @@ pub(crate) const AGGREGATES: &[&str] = &[
 /// What an aggregate is computed from.
 #[derive(Clone)]
 struct Operand {
-    argument: Option<Scalar>,
+    argument: Option<BoundExpr>,
     distinct: bool,
-    filter: Option<Scalar>,
+    filter: Option<BoundExpr>,
 }
 
 impl Operand {
     /// The argument, computed only for the rows that pass the filter, since it may fail on the others.
-    fn guarded(&self, argument: &Scalar) -> Scalar {
+    fn guarded(&self, argument: &BoundExpr) -> BoundExpr {
         let Some(filter) = self.filter.clone().filter(|_| argument.size > 1) else { return argument.clone() };
-        let guarded = case(vec![(filter, argument.clone())], Scalar::null(&argument.data_type));
-        guarded.map_or_else(|_| argument.clone(), |guarded| Scalar { text: argument.text.clone(), ..guarded })
+        let guarded = case(vec![(filter, argument.clone())], BoundExpr::null(&argument.data_type));
+        guarded
+            .map_or_else(|_| argument.clone(), |guarded| BoundExpr { text: argument.text.clone(), ..guarded })
     }
 
     fn computations(&self) -> [Option<String>; 2] {
-        [&self.argument, &self.filter].map(|value| value.as_ref().map(Scalar::computation))
+        [&self.argument, &self.filter].map(|value| value.as_ref().map(BoundExpr::computation))
     }
 }
 
 struct Call {
     function: Function,
     operand: Operand,
-    result: Scalar,
+    result: BoundExpr,
 }
 
 /// The aggregates over one set of rows. Their results are the columns from `first_column` on.
@@ -74,12 +75,12 @@ impl Calls {
         Self { first_column, calls: Vec::new() }
     }
 
-    pub fn results(&self) -> impl ExactSizeIterator<Item = &Scalar> {
+    pub fn results(&self) -> impl ExactSizeIterator<Item = &BoundExpr> {
         self.calls.iter().map(|call| &call.result)
     }
 
     /// `place` gives the column that will hold a value.
-    pub fn aggregates(&self, mut place: impl FnMut(&Scalar) -> usize) -> Vec<Aggregate> {
+    pub fn aggregates(&self, mut place: impl FnMut(&BoundExpr) -> usize) -> Vec<Aggregate> {
         let aggregates = self.calls.iter().map(|Call { function, operand, .. }| Aggregate {
             function: function.clone(),
             argument: operand.argument.as_ref().map(|argument| place(&operand.guarded(argument))),
@@ -89,7 +90,7 @@ impl Calls {
         aggregates.collect()
     }
 
-    pub fn count_rows(&mut self) -> Scalar {
+    pub fn count_rows(&mut self) -> BoundExpr {
         self.count(Operand { argument: None, distinct: false, filter: None })
     }
 
@@ -99,7 +100,7 @@ impl Calls {
         name: &str,
         function: &ast::Function,
         per_row: &mut Binder,
-    ) -> Result<Option<Scalar>> {
+    ) -> Result<Option<BoundExpr>> {
         let (true, FunctionArguments::List(list)) = (AGGREGATES.contains(&name), &function.args) else {
             return Ok(None);
         };
@@ -125,7 +126,7 @@ impl Calls {
     }
 
     /// The result of one of the engine's aggregates, shared with any equal call.
-    fn call(&mut self, function: Function, operand: Operand, data_type: DataType) -> Scalar {
+    fn call(&mut self, function: Function, operand: Operand, data_type: DataType) -> BoundExpr {
         let name = match &function {
             Function::Count => "COUNT".into(),
             Function::Sum => "SUM".into(),
@@ -151,26 +152,31 @@ impl Calls {
         {
             return known.result.clone();
         }
-        let result = Scalar::column(self.first_column + self.calls.len(), data_type, text);
+        let result = BoundExpr::column(self.first_column + self.calls.len(), data_type, text);
         self.calls.push(Call { function, operand, result: result.clone() });
         result
     }
 
-    fn count(&mut self, operand: Operand) -> Scalar {
+    fn count(&mut self, operand: Operand) -> BoundExpr {
         self.call(Function::Count, operand, DataType::Int64)
     }
 
-    fn over(&mut self, function: Function, operand: &Operand, data_type: DataType) -> Result<Scalar, String> {
+    fn over(
+        &mut self,
+        function: Function,
+        operand: &Operand,
+        data_type: DataType,
+    ) -> Result<BoundExpr, String> {
         let argument = operand.argument.clone().map(|argument| cast(argument, &data_type)).transpose()?;
         Ok(self.call(function, Operand { argument, ..operand.clone() }, data_type))
     }
 
-    fn list(&mut self, operand: Operand, separator: &str) -> Result<Scalar, String> {
+    fn list(&mut self, operand: Operand, separator: &str) -> Result<BoundExpr, String> {
         self.over(Function::Join(separator.into()), &operand, DataType::Utf8)
     }
 
     /// As on Flink, a sum or a mean of integers has their type.
-    fn aggregate(&mut self, name: &str, argument: Scalar, operand: Operand) -> Result<Scalar, String> {
+    fn aggregate(&mut self, name: &str, argument: BoundExpr, operand: Operand) -> Result<BoundExpr, String> {
         let input = argument.data_type;
         let wide = match input {
             DataType::Decimal128(_, scale) => DataType::Decimal128(MAX_PRECISION as u8, scale),
@@ -204,8 +210,8 @@ impl Calls {
                         let carry = self.over(Function::Carry, &operand, DataType::Int64)?;
                         let text = binary(sum.clone(), Operator::Divide, count.clone())?.text;
                         let mean =
-                            Scalar::kernel("MEAN", &[sum, carry, count], input, |args| Ok(means(args)));
-                        Ok(Scalar { text, ..mean })
+                            BoundExpr::kernel("MEAN", &[sum, carry, count], input, |args| Ok(means(args)));
+                        Ok(BoundExpr { text, ..mean })
                     }
                     None => cast(binary(sum, Operator::Divide, count)?, &input),
                 }
@@ -218,12 +224,12 @@ impl Calls {
                 let freedom = binary(
                     count,
                     Operator::Minus,
-                    Scalar::literal(i32::from(!name.ends_with("_POP")).into()),
+                    BoundExpr::literal(i32::from(!name.ends_with("_POP")).into()),
                 )?;
-                let is_defined = binary(freedom.clone(), Operator::Gt, Scalar::literal(0.into()))?;
+                let is_defined = binary(freedom.clone(), Operator::Gt, BoundExpr::literal(0.into()))?;
                 let mut spread = case(
                     vec![(is_defined, binary(deviations, Operator::Divide, freedom)?)],
-                    Scalar::null(&DataType::Null),
+                    BoundExpr::null(&DataType::Null),
                 )?;
                 if name.starts_with("STDDEV") {
                     spread = functions::call("SQRT", vec![spread])?;

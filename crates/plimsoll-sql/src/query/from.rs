@@ -11,7 +11,7 @@ use crate::binder::{Binder, interval_ms};
 use crate::call::{plain_arguments, refuse_modifiers, upper_name};
 use crate::error::{Result, SqlError};
 use crate::plan::{Column, Operation, Relation, Role, Windowing};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::syntax::rewrite::PARTITION_ARGUMENT;
 use crate::types::TIMESTAMP_MS;
 use crate::zone::zone_of;
@@ -89,7 +89,7 @@ pub(super) fn key_columns(input: &Relation, keys: &[&Expr]) -> Result<Vec<usize>
 }
 
 /// A window's start, end and time, as the columns from `first` on.
-pub(super) fn window_columns(first: usize, windows: Windowing, time: &Scalar) -> [Column; 3] {
+pub(super) fn window_columns(first: usize, windows: Windowing, time: &BoundExpr) -> [Column; 3] {
     let windows = windows.describe(zone_of(&time.data_type));
     let column = |index: usize, name: &str, data_type, role| {
         Column::at(first + index, name, data_type, format!("{name}({}, {windows})", time.text), role)

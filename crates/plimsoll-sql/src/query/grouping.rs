@@ -14,7 +14,7 @@ use crate::binder::Binder;
 use crate::call::{plain_arguments, upper_name};
 use crate::error::{Result, SqlError};
 use crate::plan::{Column, Gathered, Operation, Plan, Relation, Role, Windowing};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::types::{PROCESSING_TIME, TIMESTAMP_MS, type_name};
 use crate::zone::{closing, shifted};
 
@@ -22,10 +22,10 @@ const WINDOW_ROLES: [Role; 3] = [Role::WindowStart, Role::WindowEnd, Role::Windo
 
 pub(crate) struct Grouping {
     /// The window's start, end and time over the input, where the query groups by them.
-    bounds: [Option<Scalar>; 3],
+    bounds: [Option<BoundExpr>; 3],
     /// Present for the older form, `GROUP BY TUMBLE(time, size)`, with the time.
-    own_windows: Option<(Windowing, Scalar)>,
-    keys: Vec<Scalar>,
+    own_windows: Option<(Windowing, BoundExpr)>,
+    keys: Vec<BoundExpr>,
     calls: Calls,
 }
 
@@ -55,7 +55,7 @@ impl Grouping {
         Self::new(columns, None)
     }
 
-    fn new(columns: Vec<Column>, own_windows: Option<(Windowing, Scalar)>) -> Result<Self> {
+    fn new(columns: Vec<Column>, own_windows: Option<(Windowing, BoundExpr)>) -> Result<Self> {
         let has = |role: &Role| columns.iter().any(|column| column.role == *role);
         let is_by_window = own_windows.is_none() && WINDOW_ROLES[..2].iter().all(has);
         let (mut bounds, mut keys) = ([None, None, None], Vec::new());
@@ -78,15 +78,15 @@ impl Grouping {
         WINDOW_ROLES.get(index).copied().unwrap_or(Role::Plain)
     }
 
-    fn grouped(&self) -> impl Iterator<Item = Scalar> {
+    fn grouped(&self) -> impl Iterator<Item = BoundExpr> {
         let numbered = self.bounds.iter().map(Option::as_ref).chain(self.keys.iter().map(Some)).enumerate();
         numbered.filter_map(|(index, value)| {
-            Some(Scalar::column(index, value?.data_type.clone(), value?.text.clone()))
+            Some(BoundExpr::column(index, value?.data_type.clone(), value?.text.clone()))
         })
     }
 
     /// `value`, an expression of one row, as one of its group, if it is the same throughout a group.
-    pub fn key_or_constant(&self, value: &Scalar) -> Option<Scalar> {
+    pub fn key_or_constant(&self, value: &BoundExpr) -> Option<BoundExpr> {
         if value.constant().is_some() {
             Some(value.clone())
         } else {
@@ -95,7 +95,7 @@ impl Grouping {
         }
     }
 
-    pub fn column(&self, column: &Column) -> Result<Scalar, String> {
+    pub fn column(&self, column: &Column) -> Result<BoundExpr, String> {
         self.key_or_constant(&column.value)
             .ok_or_else(|| format!("`{}` must be in GROUP BY, or inside an aggregate", column.name))
     }
@@ -106,7 +106,7 @@ impl Grouping {
         name: &str,
         function: &ast::Function,
         mut per_row: Binder,
-    ) -> Result<Option<Scalar>> {
+    ) -> Result<Option<BoundExpr>> {
         if let (Some(own), Some((kind, bound))) = (&self.own_windows, name.split_once('_'))
             && let Some(index) = ["START", "END", "ROWTIME"]
                 .iter()
@@ -132,9 +132,9 @@ impl Grouping {
         &self,
         plan: &Plan,
         input: &Relation,
-        reads: &[Scalar],
+        reads: &[BoundExpr],
         has_filter: bool,
-    ) -> Option<(Relation, Windowing, Scalar)> {
+    ) -> Option<(Relation, Windowing, BoundExpr)> {
         if let Some((windows, time)) = &self.own_windows {
             return Some((input.clone(), *windows, time.clone()));
         }
@@ -143,7 +143,7 @@ impl Grouping {
         let width = step.columns.len() - WINDOW_ROLES.len();
         let reads_bounds = reads.iter().any(|value| value.columns().last() >= Some(&width));
         // A row that is filtered out, or is of another group, still holds its session open.
-        let own_keys: Option<Vec<usize>> = self.keys.iter().map(Scalar::as_column).collect();
+        let own_keys: Option<Vec<usize>> = self.keys.iter().map(BoundExpr::as_column).collect();
         let has_same_keys = own_keys.is_some_and(|own| {
             own.iter().all(|key| keys.contains(key)) && keys.iter().all(|key| own.contains(key))
         });
@@ -154,10 +154,10 @@ impl Grouping {
     }
 
     /// Adds the steps that compute the groups of the rows of `input` that pass `filter`.
-    pub(super) fn plan(self, plan: &mut Plan, input: &Relation, filter: Option<Scalar>) -> Relation {
+    pub(super) fn plan(self, plan: &mut Plan, input: &Relation, filter: Option<BoundExpr>) -> Relation {
         let results = || self.keys.iter().chain(self.calls.results()).map(Column::unnamed);
         // The step's input is `first`, the keys and the arguments.
-        let prepare = |plan: &mut Plan, input: &Relation, first: &[&Scalar]| {
+        let prepare = |plan: &mut Plan, input: &Relation, first: &[&BoundExpr]| {
             let mut values = Gathered(first.iter().copied().chain(&self.keys).map(Column::unnamed).collect());
             let aggregates = self.calls.aggregates(|value| values.place(value));
             (plan.calc(input, filter.clone(), values.0), aggregates)
@@ -166,11 +166,11 @@ impl Grouping {
         let [Some(start), Some(end), time] = &self.bounds else {
             let (prepared, aggregates) = prepare(plan, input, &[]);
             let groups = plan.add(Operation::Group { keys, aggregates }, &[&prepared], results().collect());
-            let no_bounds = WINDOW_ROLES.map(|_| Column::unnamed(&Scalar::null(&DataType::Boolean)));
+            let no_bounds = WINDOW_ROLES.map(|_| Column::unnamed(&BoundExpr::null(&DataType::Boolean)));
             return plan.calc(&groups, None, [&no_bounds[..], &groups.columns].concat());
         };
 
-        let mut reads: Vec<Scalar> = self.keys.iter().chain(&filter).cloned().collect();
+        let mut reads: Vec<BoundExpr> = self.keys.iter().chain(&filter).cloned().collect();
         self.calls.aggregates(|value| {
             reads.push(value.clone());
             0
@@ -208,7 +208,7 @@ impl Grouping {
 }
 
 /// The windows and the time of `TUMBLE(time, size)` or `HOP(time, slide, size)`, or of their `_START` and such.
-fn older_windows(function: &ast::Function, columns: &[Column]) -> Result<(Windowing, Scalar)> {
+fn older_windows(function: &ast::Function, columns: &[Column]) -> Result<(Windowing, BoundExpr)> {
     let name = upper_name(function);
     let kind = name.split('_').next().unwrap_or_default();
     match (&plain_arguments(function)?[..], length_names(kind)) {

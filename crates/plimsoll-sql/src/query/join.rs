@@ -1,7 +1,7 @@
 //! Joins. Their kind follows from their condition, as on Flink.
 
 use plimsoll_engine::Zone;
-use plimsoll_engine::operators::Reach;
+use plimsoll_engine::operators::JoinBounds;
 use sqlparser::ast::{
     BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, Spanned, TableFactor, TableVersion,
     TableWithJoins,
@@ -13,7 +13,7 @@ use super::{Planner, all_of, conjuncts};
 use crate::binder::Binder;
 use crate::error::{Result, SqlError};
 use crate::plan::{Column, JoinKind, JoinPlan, Operation, Relation, Role, TimeLoss};
-use crate::scalar::{Scalar, bounded_text};
+use crate::scalar::{BoundExpr, bounded_text};
 use crate::types::PROCESSING_TIME;
 use crate::zone::{closing, zone_of};
 
@@ -39,14 +39,14 @@ fn kind_of(join: &Join) -> Result<([bool; 2], Option<&Expr>)> {
 enum Right {
     Plain,
     /// With the left time, the right time and the right's primary key.
-    Versioned([Scalar; 2], Vec<usize>),
+    Versioned([BoundExpr; 2], Vec<usize>),
     Lookup(JoinKind),
 }
 
 /// A join's condition, sorted.
 #[derive(Default)]
 struct Terms<'e> {
-    keys: [Vec<Scalar>; 2],
+    keys: [Vec<BoundExpr>; 2],
     filters: [Vec<&'e Expr>; 2],
     rest: Vec<&'e Expr>,
 }
@@ -152,7 +152,7 @@ impl Planner {
                     .columns
                     .iter()
                     .map(|column| column.value.clone())
-                    .chain([Scalar::literal(1_i64.into())])
+                    .chain([BoundExpr::literal(1_i64.into())])
                     .collect();
                 (input, values)
             }
@@ -181,7 +181,7 @@ impl Planner {
         let shifted = right.columns.iter().enumerate().map(|(index, column)| {
             let text = bounded_text(format!("{mark}{}", column.value.text));
             Column {
-                value: Scalar::column(left.columns.len() + index, column.value.data_type.clone(), text),
+                value: BoundExpr::column(left.columns.len() + index, column.value.data_type.clone(), text),
                 ..column.clone()
             }
         });
@@ -210,7 +210,7 @@ impl Planner {
             // A version must be chosen before it is judged.
             let filters =
                 |side: usize| !keeps_unmatched[side] && (side == 0 || matches!(right_kind, Right::Plain));
-            let is_key = |[_, right]: &[Scalar; 2]| match &right_kind {
+            let is_key = |[_, right]: &[BoundExpr; 2]| match &right_kind {
                 Right::Versioned(_, key) => {
                     right.columns().first().is_some_and(|column| key.contains(column))
                         && is_new_key(right, &terms.keys[1])
@@ -233,7 +233,7 @@ impl Planner {
 
         // A ranking's limit can take its event time away, so only a join that needs none can set it.
         let [left, right] = [0, 1].map(|side| match (&kind, [&left, &right][side].clone()) {
-            (JoinKind::Symmetric(Reach::Always { .. } | Reach::Window), rows) => {
+            (JoinKind::Symmetric(JoinBounds::Always { .. } | JoinBounds::Window), rows) => {
                 self.limit_ranks(rows, &mut terms.filters[side])
             }
             (_, rows) => rows,
@@ -249,15 +249,15 @@ impl Planner {
                     "this outer join, which can make it NULL",
                     "use the time of a side that is never NULL",
                 ),
-                JoinKind::Symmetric(Reach::Window) if column.role == Role::EventTime => {
+                JoinKind::Symmetric(JoinBounds::Window) if column.role == Role::EventTime => {
                     lost("this join of windows", "use window_time")
                 }
-                JoinKind::Symmetric(Reach::Window) => column.role,
-                JoinKind::Symmetric(Reach::Interval { .. }) => column.role.outside_window(),
+                JoinKind::Symmetric(JoinBounds::Window) => column.role,
+                JoinKind::Symmetric(JoinBounds::Interval { .. }) => column.role.outside_window(),
                 JoinKind::Lookup(_) if side == 0 => column.role,
                 JoinKind::Temporal if side == 0 => column.role.outside_window(),
                 JoinKind::Lookup(_) | JoinKind::Temporal => lost("this join", "use the left side's time"),
-                JoinKind::Symmetric(Reach::Always { .. }) => lost(
+                JoinKind::Symmetric(JoinBounds::Always { .. }) => lost(
                     "this join, which has no bounds in time",
                     "to look rows up in a table, add `pt AS PROCTIME()` to the stream's columns and join FOR \
                      SYSTEM_TIME AS OF pt; or bound one event time by the other; or join later",
@@ -286,13 +286,13 @@ impl Planner {
 }
 
 /// Whether `right` is a column, perhaps widened, that has not been compared yet.
-fn is_new_key(right: &Scalar, keys: &[Scalar]) -> bool {
+fn is_new_key(right: &BoundExpr, keys: &[BoundExpr]) -> bool {
     let is_column = right.as_column().is_some() || (right.depth == 2 && right.text.starts_with("CAST AS"));
     is_column && keys.iter().all(|key| key.columns() != right.columns())
 }
 
 /// Takes the parts that bound the join in time out of `parts`, but for a window's, which stay as keys.
-fn reach_of(parts: &mut Vec<&Expr>, sides: &mut Sides, zone: Zone) -> (JoinKind, Option<[Scalar; 2]>) {
+fn reach_of(parts: &mut Vec<&Expr>, sides: &mut Sides, zone: Zone) -> (JoinKind, Option<[BoundExpr; 2]>) {
     let mut equal = |role: Role| {
         let pairs: Vec<_> = parts
             .iter()
@@ -302,7 +302,7 @@ fn reach_of(parts: &mut Vec<&Expr>, sides: &mut Sides, zone: Zone) -> (JoinKind,
         pairs.into_iter().find(|[left, right]| sides.role(0, left) == role && sides.role(1, right) == role)
     };
     if let Some(ends) = equal(Role::WindowStart).and(equal(Role::WindowEnd)) {
-        return (JoinKind::Symmetric(Reach::Window), Some(ends.map(|end| closing(end, zone))));
+        return (JoinKind::Symmetric(JoinBounds::Window), Some(ends.map(|end| closing(end, zone))));
     }
     let (mut bounds, mut others) = (None::<Bounds>, parts.clone());
     others.retain(|part| {
@@ -311,11 +311,11 @@ fn reach_of(parts: &mut Vec<&Expr>, sides: &mut Sides, zone: Zone) -> (JoinKind,
         joined.is_none()
     });
     let Some(Bounds { times, least_ms: Some(least_ms), most_ms: Some(most_ms) }) = bounds else {
-        return (JoinKind::Symmetric(Reach::Always { ttl_ms: None }), None);
+        return (JoinKind::Symmetric(JoinBounds::Always { ttl_ms: None }), None);
     };
     *parts = others;
     (
-        JoinKind::Symmetric(Reach::Interval { least_ms, most_ms }),
+        JoinKind::Symmetric(JoinBounds::Interval { least_ms, most_ms }),
         Some([0, 1].map(|side| sides.0[side].columns[times[side]].value.clone())),
     )
 }
@@ -328,7 +328,7 @@ fn check(
     span: Span,
 ) -> Result<()> {
     let message = match (kind, right) {
-        (JoinKind::Symmetric(Reach::Always { .. }), _) if keeps_unmatched != INNER => {
+        (JoinKind::Symmetric(JoinBounds::Always { .. }), _) if keeps_unmatched != INNER => {
             "an outer join without bounds in time is not supported; bound one event time by the other from both sides, or join on window_start and window_end"
         }
         (JoinKind::Temporal | JoinKind::Lookup(_), _) if keeps_unmatched[1] => {

@@ -8,7 +8,7 @@ use sqlparser::ast::{BinaryOperator, Expr};
 
 use crate::binder::{Binder, interval_ms};
 use crate::plan::Role;
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::scalar::cast::cast;
 use crate::scalar::decimal::scale_if_too_wide;
 use crate::scalar::operators::{binary, unify};
@@ -28,7 +28,7 @@ pub(super) struct Sides<'a>(pub [Binder<'a>; 2]);
 
 impl Sides<'_> {
     /// The side that `expr` reads, if it reads just one.
-    pub fn side_of(&mut self, expr: &Expr) -> Option<(usize, Scalar)> {
+    pub fn side_of(&mut self, expr: &Expr) -> Option<(usize, BoundExpr)> {
         match self.0.each_mut().map(|binder| binder.bind(expr).ok()) {
             [Some(value), None] => Some((0, value)),
             [None, Some(value)] => Some((1, value)),
@@ -37,7 +37,7 @@ impl Sides<'_> {
     }
 
     /// The left and the right value that `condition` says are equal, as one type.
-    pub fn key(&mut self, condition: &Expr) -> Option<[Scalar; 2]> {
+    pub fn key(&mut self, condition: &Expr) -> Option<[BoundExpr; 2]> {
         let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = condition else { return None };
         let pair = match (self.side_of(left)?, self.side_of(right)?) {
             ((0, left), (1, right)) | ((1, right), (0, left)) => vec![left, right],
@@ -52,7 +52,7 @@ impl Sides<'_> {
         unify(pair).ok().filter(|pair| can_be_key(&pair[0].data_type))?.try_into().ok()
     }
 
-    pub fn role(&self, side: usize, value: &Scalar) -> Role {
+    pub fn role(&self, side: usize, value: &BoundExpr) -> Role {
         self.0[side].role_of(value)
     }
 

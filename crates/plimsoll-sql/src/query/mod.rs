@@ -31,7 +31,7 @@ use crate::error::{Result, SqlError};
 use crate::extensions::Extensions;
 use crate::plan::{Column, Operation, Plan, Relation, Role, TimeLoss};
 use crate::scalar::operators::{balanced, unify};
-use crate::scalar::{Scalar, bounded_text};
+use crate::scalar::{BoundExpr, bounded_text};
 use crate::table::TableDef;
 use crate::types::type_name;
 use crate::zone::zone_of;
@@ -53,7 +53,7 @@ pub(crate) struct Planner {
 /// What is to be computed from a relation once its rows are in order.
 struct Selection {
     input: Relation,
-    filter: Option<Scalar>,
+    filter: Option<BoundExpr>,
     columns: Vec<Column>,
     order: Vec<(Column, Direction)>,
 }
@@ -148,7 +148,7 @@ impl Planner {
         {
             held.push(column.clone());
             column.value =
-                Scalar::column(held.len() - 1, column.value.data_type.clone(), column.value.text.clone());
+                BoundExpr::column(held.len() - 1, column.value.data_type.clone(), column.value.text.clone());
         }
         let places = order.into_iter().map(|(key, direction)| {
             let place =
@@ -271,7 +271,7 @@ fn sort_keys(
     terms.iter().enumerate().map(key_of).collect()
 }
 
-fn direction_of(term: &OrderByExpr, value: &Scalar) -> Result<Direction> {
+fn direction_of(term: &OrderByExpr, value: &BoundExpr) -> Result<Direction> {
     if !can_be_key(&value.data_type) {
         return Err(SqlError::at(
             &term.expr,
@@ -296,7 +296,7 @@ fn conjuncts(condition: &Expr) -> Vec<&Expr> {
 }
 
 /// There is no condition if there are no parts.
-fn all_of(parts: &[&Expr], binder: &mut Binder) -> Result<Option<Scalar>> {
+fn all_of(parts: &[&Expr], binder: &mut Binder) -> Result<Option<BoundExpr>> {
     let parts = parts.iter().map(|part| binder.condition(part)).collect::<Result<Vec<_>>>()?;
     Ok((!parts.is_empty()).then(|| balanced(&parts, Operator::And)).transpose()?)
 }

@@ -23,7 +23,7 @@ use crate::error::{Result, SqlError};
 use crate::plan::{Column, Gathered, Operation, OverPlan, Relation, texts};
 use crate::scalar::cast::cast;
 use crate::scalar::operators::{binary, case};
-use crate::scalar::{Scalar, bounded_text};
+use crate::scalar::{BoundExpr, bounded_text};
 use crate::types::PROCESSING_TIME;
 
 /// The distance between the ranges of provisional column numbers.
@@ -38,7 +38,7 @@ struct Window {
     text: String,
     /// Its provisional numbers: the row's number, and then the earlier values. Aggregates have the next range.
     first_column: usize,
-    lags: Vec<(Scalar, usize, Scalar)>,
+    lags: Vec<(BoundExpr, usize, BoundExpr)>,
     calls: Calls,
     span: Span,
 }
@@ -74,15 +74,15 @@ fn frame_of(frame: Option<&WindowFrame>, span: Span) -> Result<Frame> {
 }
 
 impl Window {
-    fn row_number(&self) -> Scalar {
-        Scalar::column(
+    fn row_number(&self) -> BoundExpr {
+        BoundExpr::column(
             self.first_column,
             DataType::Int64,
             bounded_text(format!("ROW_NUMBER() {}", self.text)),
         )
     }
 
-    fn lag(&mut self, function: &Function, binder: &mut Binder) -> Result<Scalar> {
+    fn lag(&mut self, function: &Function, binder: &mut Binder) -> Result<BoundExpr> {
         let args =
             arguments(function)?.into_iter().map(|arg| binder.bind(arg)).collect::<Result<Vec<_>>>()?;
         let back = match args
@@ -90,7 +90,7 @@ impl Window {
             .map(|back| cast(back.clone(), &DataType::Int64))
             .transpose()?
             .as_ref()
-            .map(Scalar::constant)
+            .map(BoundExpr::constant)
         {
             None => 1,
             Some(Some(&ScalarValue::Int64(Some(back)))) if back.cast_unsigned() <= MAX_LAG => back,
@@ -100,10 +100,11 @@ impl Window {
             return Err("expected LAG(value [, offset [, default]])".to_owned().into());
         };
         let text = bounded_text(format!("LAG({}, {back}) {}", value.text, self.text));
-        let earlier = Scalar::column(self.first_column + 1 + self.lags.len(), value.data_type.clone(), text);
+        let earlier =
+            BoundExpr::column(self.first_column + 1 + self.lags.len(), value.data_type.clone(), text);
         self.lags.push((value.clone(), back as usize, earlier.clone()));
         let Some(default) = args.get(2) else { return Ok(earlier) };
-        let has_one = binary(self.row_number(), Operator::Gt, Scalar::literal(back.into()))?;
+        let has_one = binary(self.row_number(), Operator::Gt, BoundExpr::literal(back.into()))?;
         Ok(case(vec![(has_one, earlier)], default.clone())?)
     }
 
@@ -113,7 +114,7 @@ impl Window {
         self,
         planner: &mut Planner,
         input: &Relation,
-        filter: Option<Scalar>,
+        filter: Option<BoundExpr>,
         watermark: usize,
         numbers: &mut HashMap<usize, usize>,
     ) -> Result<Relation> {
@@ -148,14 +149,14 @@ impl Window {
             ));
         }
         let prepared = planner.plan.calc(input, filter, given.0);
-        numbers.extend(added.iter().filter_map(Scalar::as_column).zip(prepared.columns.len()..));
+        numbers.extend(added.iter().filter_map(BoundExpr::as_column).zip(prepared.columns.len()..));
         let named = added.iter().map(|value| {
             let text = if value.text.ends_with(&self.text) {
                 value.text.clone()
             } else {
                 bounded_text(format!("{} {}", value.text, self.text))
             };
-            Column::unnamed(&Scalar { text, ..value.clone() })
+            Column::unnamed(&BoundExpr { text, ..value.clone() })
         });
         Ok(planner.plan.add(operation, &[&prepared], prepared.columns.iter().cloned().chain(named).collect()))
     }
@@ -273,7 +274,7 @@ impl<'a> Overs<'a> {
 }
 
 impl Dialect for Overs<'_> {
-    fn bind(&mut self, expr: &Expr, binder: &mut Binder) -> Result<Option<Scalar>> {
+    fn bind(&mut self, expr: &Expr, binder: &mut Binder) -> Result<Option<BoundExpr>> {
         let Expr::Function(function @ Function { over: Some(over), .. }) = expr else { return Ok(None) };
         let (name, span) = (upper_name(function), function.name.span());
         if !["ROW_NUMBER", "LAG"].contains(&name.as_str()) && !AGGREGATES.contains(&name.as_str()) {
@@ -289,7 +290,7 @@ impl Dialect for Overs<'_> {
                 let text = window.text.clone();
                 let value = window.calls.function(&name, function, binder)?;
                 Ok(value
-                    .map(|value| Scalar { text: bounded_text(format!("{} {text}", value.text)), ..value }))
+                    .map(|value| BoundExpr { text: bounded_text(format!("{} {text}", value.text)), ..value }))
             }
         }
     }

@@ -18,7 +18,7 @@ use crate::call::upper_name;
 use crate::error::{Result, SqlError};
 use crate::plan::{Column, Gathered, Operation, Relation, Role, order_text, texts};
 use crate::scalar::operators::case;
-use crate::scalar::{Scalar, bounded_text};
+use crate::scalar::{BoundExpr, bounded_text};
 use crate::syntax::rewrite::WITHIN_SYMBOL;
 use crate::types::{PROCESSING_TIME, is_interval};
 
@@ -26,7 +26,7 @@ use crate::types::{PROCESSING_TIME, is_interval};
 const MAX_VARIABLES: usize = 64;
 
 /// An expression's terms: these navigations, and then the aggregates of all scopes.
-pub(crate) type Navigations = Vec<(Navigation, Scalar)>;
+pub(crate) type Navigations = Vec<(Navigation, BoundExpr)>;
 
 pub(crate) struct Variable {
     pub name: Ident,
@@ -36,7 +36,7 @@ pub(crate) struct Variable {
     /// As on Flink, `A?` tries both ways.
     pub is_greedy: bool,
     pub own_condition: Option<usize>,
-    pub condition: Option<(Navigations, Scalar)>,
+    pub condition: Option<(Navigations, BoundExpr)>,
 }
 
 /// Its output is the keys, and then the terms of the measures.
@@ -47,7 +47,7 @@ pub(crate) struct PatternPlan {
     pub held: Vec<usize>,
     pub variables: Vec<Variable>,
     pub scopes: Vec<(Option<usize>, Vec<Aggregate>)>,
-    pub aggregates: Vec<Scalar>,
+    pub aggregates: Vec<BoundExpr>,
     pub measures: Navigations,
     pub skip: Skip,
     pub within_ms: Option<i64>,
@@ -267,11 +267,11 @@ impl Planner {
             order_text(&order, &given.0)
         );
         // An expression must not fail on a row that could never be its variable's.
-        let guarded = |variable: Option<usize>, value: &Scalar| {
+        let guarded = |variable: Option<usize>, value: &BoundExpr| {
             let own = variable
                 .and_then(|variable| own_conditions[variable].clone())
                 .filter(|_| value.as_column().is_none());
-            own.and_then(|own| case(vec![(own, value.clone())], Scalar::null(&value.data_type)).ok())
+            own.and_then(|own| case(vec![(own, value.clone())], BoundExpr::null(&value.data_type)).ok())
                 .unwrap_or_else(|| value.clone())
         };
         let plan = PatternPlan {

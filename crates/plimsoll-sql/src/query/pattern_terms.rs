@@ -11,24 +11,24 @@ use crate::binder::{Binder, Dialect};
 use crate::call::{plain_arguments, refuse_modifiers, upper_name};
 use crate::error::{Result, SqlError};
 use crate::plan::Column;
-use crate::scalar::{Scalar, bounded_text};
+use crate::scalar::{BoundExpr, bounded_text};
 
 pub(super) struct TermBinder {
     variables: Vec<String>,
     /// The input's columns under no table's name, and then under that of each variable.
     columns: Vec<Vec<Column>>,
-    time: Option<Scalar>,
+    time: Option<BoundExpr>,
     /// The variable that is being defined. Its last row is the one in hand.
     pub defining: Option<usize>,
     /// Of the definition, or the measures, in hand.
-    pub navigations: Vec<(Navigation, Scalar)>,
+    pub navigations: Vec<(Navigation, BoundExpr)>,
     /// Each with its variable, unless it is a plain column, which all can share.
-    pub held: Vec<(Option<usize>, Scalar)>,
+    pub held: Vec<(Option<usize>, BoundExpr)>,
     pub scopes: Vec<(Option<usize>, Calls)>,
 }
 
 impl TermBinder {
-    pub fn new(variables: Vec<String>, columns: &[Column], time: Option<Scalar>) -> Self {
+    pub fn new(variables: Vec<String>, columns: &[Column], time: Option<BoundExpr>) -> Self {
         let under = |table: Option<&String>| {
             columns.iter().map(|column| Column { table: table.cloned(), ..column.clone() }).collect()
         };
@@ -53,7 +53,7 @@ impl TermBinder {
     }
 
     /// `expr` over one row, and the variable that it names, if any.
-    fn of_one_row(&self, expr: &Expr, binder: &Binder) -> Result<(Option<usize>, Scalar)> {
+    fn of_one_row(&self, expr: &Expr, binder: &Binder) -> Result<(Option<usize>, BoundExpr)> {
         let under = |variable: Option<usize>| {
             binder.over(self.columns_of(variable)).bind(expr).map(|value| (variable, value))
         };
@@ -68,7 +68,13 @@ impl TermBinder {
         })
     }
 
-    fn navigate(&mut self, variable: Option<usize>, value: Scalar, from_last: bool, offset: u32) -> Scalar {
+    fn navigate(
+        &mut self,
+        variable: Option<usize>,
+        value: BoundExpr,
+        from_last: bool,
+        offset: u32,
+    ) -> BoundExpr {
         let owner = variable.filter(|_| value.as_column().is_none());
         let held = self
             .held
@@ -80,7 +86,7 @@ impl TermBinder {
             variable.map_or("*", |variable| &self.variables[variable]),
         );
         let text = bounded_text(format!("{end}({name}: {}, {offset})", value.text));
-        let term = Scalar::column(self.navigations.len(), value.data_type.clone(), text);
+        let term = BoundExpr::column(self.navigations.len(), value.data_type.clone(), text);
         self.held.extend((held == self.held.len()).then_some((owner, value)));
         self.navigations.push((Navigation { variable, from_last, offset, held }, term.clone()));
         term
@@ -93,7 +99,7 @@ impl TermBinder {
         })
     }
 
-    fn aggregate(&mut self, name: &str, function: &Function, binder: &Binder) -> Result<Option<Scalar>> {
+    fn aggregate(&mut self, name: &str, function: &Function, binder: &Binder) -> Result<Option<BoundExpr>> {
         refuse_modifiers(function)?;
         let FunctionArguments::List(list) = &function.args else { return Ok(None) };
         let (variable, counts_rows) = match list.args.first() {
@@ -125,7 +131,7 @@ impl TermBinder {
             calls.function(name, function, &mut binder.over(columns))?
         };
         let of = variable.map_or("*", |variable| &self.variables[variable]);
-        Ok(value.map(|value| Scalar { text: bounded_text(format!("{} of {of}", value.text)), ..value }))
+        Ok(value.map(|value| BoundExpr { text: bounded_text(format!("{} of {of}", value.text)), ..value }))
     }
 
     /// The real number of a provisional column, where there are so many navigations.
@@ -138,7 +144,7 @@ impl TermBinder {
 }
 
 impl Dialect for TermBinder {
-    fn bind(&mut self, expr: &Expr, binder: &mut Binder) -> Result<Option<Scalar>> {
+    fn bind(&mut self, expr: &Expr, binder: &mut Binder) -> Result<Option<BoundExpr>> {
         // What reads only the row in hand is worked out for whole batches beforehand.
         if let Ok(value) = binder.over(self.columns_of(self.defining)).bind(expr)
             && (self.defining.is_some() || value.constant().is_some())

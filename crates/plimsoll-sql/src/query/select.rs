@@ -11,7 +11,7 @@ use crate::binder::{Binder, MISPLACED_AGGREGATE};
 use crate::error::{Result, SqlError};
 use crate::extensions::Extensions;
 use crate::plan::{Column, Relation, Role, TimeLoss};
-use crate::scalar::Scalar;
+use crate::scalar::BoundExpr;
 use crate::types::is_interval;
 
 /// Each `SELECT *, *` doubles them.
@@ -67,7 +67,7 @@ fn result_columns(select: &Select, binder: &mut Binder) -> Result<Vec<Column>> {
 }
 
 /// A time that is computed, or grouped, is no event time, and a later message should say why.
-fn role_of_result(value: &Scalar, expr: &Expr, binder: &Binder) -> Role {
+fn role_of_result(value: &BoundExpr, expr: &Expr, binder: &Binder) -> Role {
     let (role, is_time) = (binder.role_of(value), |column: &Column| column.role.is_event_time());
     if role != Role::Plain || !matches!(value.data_type, DataType::Timestamp(..)) {
         return role;

@@ -15,7 +15,7 @@ use plimsoll_connectors::text::{TimeStyle, quoted, renderer};
 use plimsoll_engine::Zone;
 
 use super::operators::case;
-use super::{Scalar, time_text};
+use super::{BoundExpr, time_text};
 use crate::functions::call;
 use crate::syntax::Size;
 use crate::types::{fraction_digits, type_name};
@@ -34,7 +34,7 @@ fn is_possible(from: &DataType, to: &DataType) -> bool {
 }
 
 /// A value that cannot be cast rejects its row.
-pub(crate) fn cast(value: Scalar, to: &DataType) -> Result<Scalar, String> {
+pub(crate) fn cast(value: BoundExpr, to: &DataType) -> Result<BoundExpr, String> {
     let (was_constant, cast) = (value.constant().is_some(), convert(value, to, false)?);
     if was_constant && cast.constant().is_none() {
         cast.evaluate_constant()?;
@@ -42,7 +42,7 @@ pub(crate) fn cast(value: Scalar, to: &DataType) -> Result<Scalar, String> {
     Ok(cast)
 }
 
-pub(crate) fn convert(value: Scalar, to: &DataType, null_on_failure: bool) -> Result<Scalar, String> {
+pub(crate) fn convert(value: BoundExpr, to: &DataType, null_on_failure: bool) -> Result<BoundExpr, String> {
     if value.data_type == *to {
         return Ok(value);
     }
@@ -62,8 +62,8 @@ pub(crate) fn convert(value: Scalar, to: &DataType, null_on_failure: bool) -> Re
                 return Ok(instant);
             }
             // A string that states its own offset has been read as UTC.
-            let args = [value, Scalar::literal(r":\d[\d.,]* ?(Z|[+-]\d)".into())];
-            let has_offset = Scalar::kernel("HAS OFFSET", &args[..1], DataType::Boolean, |args| {
+            let args = [value, BoundExpr::literal(r":\d[\d.,]* ?(Z|[+-]\d)".into())];
+            let has_offset = BoundExpr::kernel("HAS OFFSET", &args[..1], DataType::Boolean, |args| {
                 Ok(Arc::new(BooleanArray::from_unary(args[0].as_string::<i32>(), time_text::has_offset)))
             });
             let has_offset = has_offset.saved_as("REGEXP", &args);
@@ -73,7 +73,7 @@ pub(crate) fn convert(value: Scalar, to: &DataType, null_on_failure: bool) -> Re
     }
     let (name, target) =
         (format!("{}CAST AS {}", if null_on_failure { "TRY_" } else { "" }, type_name(to)), to.clone());
-    Ok(Scalar::kernel(&name, &[value], to.clone(), move |args| {
+    Ok(BoundExpr::kernel(&name, &[value], to.clone(), move |args| {
         let (from, result) = (&args[0], cast_array(&args[0], &target)?);
         let may_fail = *from.data_type() == DataType::Utf8
             && !null_on_failure
@@ -150,17 +150,17 @@ fn from_strings(from: &StringArray, to: &DataType) -> ArrayRef {
 }
 
 /// Cuts or pads a value to the size that the type in its cast states.
-pub(crate) fn fit(value: Scalar, size: Size) -> Result<Scalar, String> {
+pub(crate) fn fit(value: BoundExpr, size: Size) -> Result<BoundExpr, String> {
     match (size, value.data_type.clone()) {
-        (Size::AtMostCharacters(len), _) => call("LEFT", vec![value, Scalar::literal(len.into())]),
+        (Size::AtMostCharacters(len), _) => call("LEFT", vec![value, BoundExpr::literal(len.into())]),
         (Size::Characters(len), _) => {
-            call("RPAD", vec![value, Scalar::literal(len.into()), Scalar::literal(" ".into())])
+            call("RPAD", vec![value, BoundExpr::literal(len.into()), BoundExpr::literal(" ".into())])
         }
         (Size::FractionDigits(digits), data_type @ DataType::Timestamp(unit, _))
             if digits < fraction_digits(unit) =>
         {
             let step = 10i64.pow((fraction_digits(unit) - digits) as u32);
-            Ok(Scalar::kernel(&format!("TO {digits} DIGITS"), &[value], data_type.clone(), move |args| {
+            Ok(BoundExpr::kernel(&format!("TO {digits} DIGITS"), &[value], data_type.clone(), move |args| {
                 let counts = arrow_cast(&args[0], &DataType::Int64)?;
                 let floor = |count: i64| count.saturating_sub(count.rem_euclid(step));
                 arrow_cast(&counts.as_primitive::<Int64Type>().unary::<_, Int64Type>(floor), &data_type)
@@ -168,7 +168,7 @@ pub(crate) fn fit(value: Scalar, size: Size) -> Result<Scalar, String> {
         }
         (Size::FractionDigits(digits @ ..3), data_type @ DataType::Time32(_)) => {
             let step = 10i32.pow(3 - digits as u32);
-            Ok(Scalar::kernel(&format!("TO {digits} DIGITS"), &[value], data_type, move |args| {
+            Ok(BoundExpr::kernel(&format!("TO {digits} DIGITS"), &[value], data_type, move |args| {
                 let times = args[0].as_primitive::<Time32MillisecondType>();
                 Ok(Arc::new(times.unary::<_, Time32MillisecondType>(|ms| ms - ms % step)))
             }))
@@ -178,9 +178,9 @@ pub(crate) fn fit(value: Scalar, size: Size) -> Result<Scalar, String> {
 }
 
 /// For a column that is declared NOT NULL: a NULL rejects its row.
-pub(crate) fn not_null(value: Scalar) -> Scalar {
+pub(crate) fn not_null(value: BoundExpr) -> BoundExpr {
     let data_type = value.data_type.clone();
-    Scalar::kernel("NOT NULL", &[value], data_type, |args| match args[0].logical_null_count() {
+    BoundExpr::kernel("NOT NULL", &[value], data_type, |args| match args[0].logical_null_count() {
         0 => Ok(args[0].clone()),
         _ => Err(ArrowError::ComputeError("it is declared NOT NULL, and the query gives NULL".into())),
     })

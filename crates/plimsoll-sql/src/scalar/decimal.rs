@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Decimal128Type, i256};
 use arrow::error::ArrowError;
 use datafusion_expr::Operator;
 
-use super::Scalar;
+use super::BoundExpr;
 use super::cast::cast;
 use super::operators::spelling;
 use crate::types::{MAX_PRECISION, as_decimal, decimal};
@@ -27,7 +27,7 @@ fn scaled_quotient(numerator: i256, denominator: i256, shift: i32) -> Option<i25
 }
 
 /// The greatest scale of the exact numbers among `values`, if no DECIMAL holds the digits of them all.
-pub(crate) fn scale_if_too_wide(values: &[Scalar]) -> Option<i8> {
+pub(crate) fn scale_if_too_wide(values: &[BoundExpr]) -> Option<i8> {
     let shapes = || values.iter().filter_map(|value| as_decimal(&value.data_type));
     let whole_digits = shapes().map(|(precision, scale)| precision - scale).max()?;
     let scale = shapes().map(|(_, scale)| scale).max()?;
@@ -35,9 +35,9 @@ pub(crate) fn scale_if_too_wide(values: &[Scalar]) -> Option<i8> {
 }
 
 /// Compares two exact numbers in twice the digits of a DECIMAL, which hold any at `scale`.
-pub(super) fn compare_widened(op: Operator, args: &[Scalar], scale: i8) -> Scalar {
+pub(super) fn compare_widened(op: Operator, args: &[BoundExpr], scale: i8) -> BoundExpr {
     let wide = DataType::Decimal256(2 * MAX_PRECISION as u8, scale);
-    Scalar::kernel(spelling(op), args, DataType::Boolean, move |args| {
+    BoundExpr::kernel(spelling(op), args, DataType::Boolean, move |args| {
         let (left, right) = (arrow::compute::cast(&args[0], &wide)?, arrow::compute::cast(&args[1], &wide)?);
         Ok(Arc::new(match op {
             Operator::IsDistinctFrom => cmp::distinct(&left, &right)?,
@@ -53,7 +53,7 @@ pub(super) fn compare_widened(op: Operator, args: &[Scalar], scale: i8) -> Scala
 }
 
 /// Both sides are exact numbers.
-pub(crate) fn arithmetic(left: Scalar, op: Operator, right: Scalar) -> Result<Scalar, String> {
+pub(crate) fn arithmetic(left: BoundExpr, op: Operator, right: BoundExpr) -> Result<BoundExpr, String> {
     let ((p1, s1), (p2, s2)) =
         as_decimal(&left.data_type).zip(as_decimal(&right.data_type)).ok_or("expected exact numbers")?;
     let (wider_scale, quotient_scale) = (s1.max(s2), (s1 + p2 + 1).max(6));
@@ -67,11 +67,11 @@ pub(crate) fn arithmetic(left: Scalar, op: Operator, right: Scalar) -> Result<Sc
 }
 
 pub(crate) fn arithmetic_as(
-    left: Scalar,
+    left: BoundExpr,
     op: Operator,
-    right: Scalar,
+    right: BoundExpr,
     result: DataType,
-) -> Result<Scalar, String> {
+) -> Result<BoundExpr, String> {
     let shape = |data_type: &DataType| as_decimal(data_type).ok_or("expected exact numbers");
     let ((p1, s1), (p2, s2), (precision, scale)) =
         (shape(&left.data_type)?, shape(&right.data_type)?, shape(&result)?);
@@ -112,7 +112,7 @@ pub(crate) fn arithmetic_as(
     };
     let limit = 10_u128.pow(precision as u32);
     let args = [cast(left, &decimal(p1, s1))?, cast(right, &decimal(p2, s2))?];
-    Ok(Scalar::kernel_of_short_constants(spelling(op), &args, result.clone(), move |args| {
+    Ok(BoundExpr::kernel_of_short_constants(spelling(op), &args, result.clone(), move |args| {
         let [left, right] = [0, 1].map(|side| args[side].as_primitive::<Decimal128Type>());
         let rows = if left.len() == 1 { right.len() } else { left.len() };
         let at = |side: &Decimal128Array, row: usize| {

@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, Decimal128Type};
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{Expr, Interval, Value};
 
-use super::Scalar;
+use super::BoundExpr;
 use super::cast::cast;
 use crate::error::Result;
 use crate::syntax::data_type_of;
@@ -47,7 +47,7 @@ impl std::fmt::Display for Unit {
     }
 }
 
-fn number(text: &str) -> Result<Scalar, String> {
+fn number(text: &str) -> Result<BoundExpr, String> {
     let decimal = || {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let precision = (whole.trim_start_matches(['-', '0']).len().max(1) + fraction.len()) as i32;
@@ -66,12 +66,12 @@ fn number(text: &str) -> Result<Scalar, String> {
         _ => decimal(),
     };
     value
-        .map(Scalar::literal)
+        .map(BoundExpr::literal)
         .ok_or_else(|| format!("the number {text} has more than {MAX_PRECISION} digits"))
 }
 
 /// `INTERVAL 'text' first TO last`.
-fn interval(text: &str, first: Unit, last: Unit) -> Result<Scalar, String> {
+fn interval(text: &str, first: Unit, last: Unit) -> Result<BoundExpr, String> {
     let malformed = || format!("'{text}' does not fit the units of this interval");
     let (sign, digits) = text.trim().strip_prefix('-').map_or((1.0, text.trim()), |digits| (-1.0, digits));
     let lengths: Vec<i64> = match (first, last) {
@@ -87,7 +87,7 @@ fn interval(text: &str, first: Unit, last: Unit) -> Result<Scalar, String> {
     let parts: Vec<f64> =
         digits.split([' ', ':', '-']).map(str::parse).collect::<Result<_, _>>().map_err(|_| malformed())?;
     let total = sign * parts.iter().zip(&lengths).map(|(part, &length)| part * length as f64).sum::<f64>();
-    Ok(Scalar::literal(match first {
+    Ok(BoundExpr::literal(match first {
         _ if parts.len() != lengths.len() || total.is_nan() => return Err(malformed()),
         Unit::Months(_) if total.fract() != 0.0 => return Err(malformed()),
         Unit::Millis(_) if total.abs() <= MAX_INTERVAL_MS => {
@@ -98,12 +98,12 @@ fn interval(text: &str, first: Unit, last: Unit) -> Result<Scalar, String> {
     }))
 }
 
-pub(crate) fn value_of(value: &Value) -> Result<Scalar, String> {
+pub(crate) fn value_of(value: &Value) -> Result<BoundExpr, String> {
     match value {
         Value::Number(text, _) => number(text),
-        Value::SingleQuotedString(text) => Ok(Scalar::literal(text.as_str().into())),
-        Value::Boolean(truth) => Ok(Scalar::literal((*truth).into())),
-        Value::Null => Ok(Scalar::null(&DataType::Null)),
+        Value::SingleQuotedString(text) => Ok(BoundExpr::literal(text.as_str().into())),
+        Value::Boolean(truth) => Ok(BoundExpr::literal((*truth).into())),
+        Value::Null => Ok(BoundExpr::null(&DataType::Null)),
         Value::DoubleQuotedString(_) => {
             Err("a string takes 'single quotes', and a name takes `backticks`".into())
         }
@@ -112,7 +112,7 @@ pub(crate) fn value_of(value: &Value) -> Result<Scalar, String> {
 }
 
 /// A timestamp literal is as precise as its text.
-pub(crate) fn typed_literal(value: &Value, data_type: &sqlparser::ast::DataType) -> Result<Scalar> {
+pub(crate) fn typed_literal(value: &Value, data_type: &sqlparser::ast::DataType) -> Result<BoundExpr> {
     let fraction_digits = value
         .to_string()
         .rsplit_once('.')
@@ -134,7 +134,7 @@ pub(crate) fn typed_literal(value: &Value, data_type: &sqlparser::ast::DataType)
     Ok(literal)
 }
 
-pub(crate) fn interval_of(written: &Interval) -> Result<Scalar, String> {
+pub(crate) fn interval_of(written: &Interval) -> Result<BoundExpr, String> {
     let (Expr::Value(value), Some(first)) = (&*written.value, &written.leading_field) else {
         return Err("an interval is written as INTERVAL '10' SECOND".into());
     };

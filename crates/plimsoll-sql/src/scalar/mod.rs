@@ -34,7 +34,7 @@ type Kernel = dyn Fn(&[ArrayRef]) -> Result<ArrayRef, ArrowError> + Send + Sync;
 static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
 #[derive(Clone)]
-pub(crate) struct Scalar {
+pub(crate) struct BoundExpr {
     pub expr: Arc<dyn PhysicalExpr>,
     pub data_type: DataType,
     /// Its definition in terms of the tables' columns, whatever the job's formatting and aliases.
@@ -68,7 +68,7 @@ fn reason(error: DataFusionError) -> String {
     }
 }
 
-impl Scalar {
+impl BoundExpr {
     pub fn column(index: usize, data_type: DataType, text: String) -> Self {
         Self { expr: Arc::new(Column::new("", index)), data_type, text, size: 1, depth: 1 }
     }

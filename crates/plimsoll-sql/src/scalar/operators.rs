@@ -18,14 +18,14 @@ use datafusion_physical_expr::expressions::{
 use plimsoll_connectors::did_you_mean;
 
 use super::cast::{cast, cast_array};
-use super::{Scalar, bounded_text, decimal, reason};
+use super::{BoundExpr, bounded_text, decimal, reason};
 use crate::types::{DAY_INTERVAL, MONTH_INTERVAL, TIMESTAMP_MS, as_decimal, common_type, type_name};
 
 /// Casts all to their common type. A string may stand for a time, and a constant string for a number.
-pub(crate) fn unify(values: Vec<Scalar>) -> Result<Vec<Scalar>, String> {
+pub(crate) fn unify(values: Vec<BoundExpr>) -> Result<Vec<BoundExpr>, String> {
     let has_time = values.iter().any(|value| value.data_type.is_temporal());
     let has_number = values.iter().any(|value| value.data_type.is_numeric());
-    let yields = |value: &&Scalar| {
+    let yields = |value: &&BoundExpr| {
         value.data_type == DataType::Utf8 && (has_time || (has_number && value.constant().is_some()))
     };
     let common = values.iter().filter(|value| !yields(value)).try_fold(DataType::Null, |so_far, value| {
@@ -37,7 +37,7 @@ pub(crate) fn unify(values: Vec<Scalar>) -> Result<Vec<Scalar>, String> {
 }
 
 /// Refuses a constant string that would lose digits, since `n = '1.5'` would then hold for 1.
-fn cast_without_rounding(value: Scalar, to: &DataType) -> Result<Scalar, String> {
+fn cast_without_rounding(value: BoundExpr, to: &DataType) -> Result<BoundExpr, String> {
     let converted = cast(value.clone(), to)?;
     if let Some(text) = value.constant().and_then(|constant| constant.try_as_str()?)
         && let Some((_, scale)) = as_decimal(to)
@@ -54,7 +54,7 @@ fn cast_without_rounding(value: Scalar, to: &DataType) -> Result<Scalar, String>
     Ok(converted)
 }
 
-pub(crate) fn expect_boolean(value: Scalar) -> Result<Scalar, String> {
+pub(crate) fn expect_boolean(value: BoundExpr) -> Result<BoundExpr, String> {
     match value.data_type {
         DataType::Boolean | DataType::Null => cast(value, &DataType::Boolean),
         other => Err(format!("expected a BOOLEAN, found {}", type_name(&other))),
@@ -84,13 +84,13 @@ pub(super) fn spelling(op: Operator) -> &'static str {
     }
 }
 
-fn apply(op: Operator, args: &[Scalar], data_type: DataType) -> Scalar {
+fn apply(op: Operator, args: &[BoundExpr], data_type: DataType) -> BoundExpr {
     let expr = BinaryExpr::new(args[0].expr.clone(), op, args[1].expr.clone());
-    Scalar::of(spelling(op), args, Arc::new(expr), data_type)
+    BoundExpr::of(spelling(op), args, Arc::new(expr), data_type)
 }
 
 /// Joins values by an associative operator, as a tree whose depth is only the logarithm of their number.
-pub(crate) fn balanced(values: &[Scalar], op: Operator) -> Result<Scalar, String> {
+pub(crate) fn balanced(values: &[BoundExpr], op: Operator) -> Result<BoundExpr, String> {
     match values.split_at(values.len() / 2) {
         ([], []) => Err("expected a value".into()),
         ([], [only]) => Ok(only.clone()),
@@ -98,7 +98,7 @@ pub(crate) fn balanced(values: &[Scalar], op: Operator) -> Result<Scalar, String
     }
 }
 
-pub(crate) fn binary(left: Scalar, op: Operator, right: Scalar) -> Result<Scalar, String> {
+pub(crate) fn binary(left: BoundExpr, op: Operator, right: BoundExpr) -> Result<BoundExpr, String> {
     match op {
         Operator::And | Operator::Or => {
             Ok(apply(op, &[expect_boolean(left)?, expect_boolean(right)?], DataType::Boolean))
@@ -116,7 +116,7 @@ pub(crate) fn binary(left: Scalar, op: Operator, right: Scalar) -> Result<Scalar
     }
 }
 
-fn compare(op: Operator, args: Vec<Scalar>) -> Result<Scalar, String> {
+fn compare(op: Operator, args: Vec<BoundExpr>) -> Result<BoundExpr, String> {
     if let Some(scale) = decimal::scale_if_too_wide(&args) {
         return Ok(decimal::compare_widened(op, &args, scale));
     }
@@ -128,7 +128,7 @@ fn compare(op: Operator, args: Vec<Scalar>) -> Result<Scalar, String> {
     }
     // To Arrow, NaN is the greatest number, so it would pass `speed > 100`.
     let args = args.into_iter().map(|arg| cast(arg, &DataType::Float64)).collect::<Result<Vec<_>, _>>()?;
-    Ok(Scalar::kernel(spelling(op), &args, DataType::Boolean, move |args| {
+    Ok(BoundExpr::kernel(spelling(op), &args, DataType::Boolean, move |args| {
         let [left, right] = [0, 1].map(|side| args[side].as_primitive::<Float64Type>());
         Ok(Arc::new(match op {
             Operator::Eq => BooleanArray::from_binary(left, right, |a, b| a == b),
@@ -141,10 +141,10 @@ fn compare(op: Operator, args: Vec<Scalar>) -> Result<Scalar, String> {
     }))
 }
 
-fn arithmetic(left: Scalar, op: Operator, right: Scalar) -> Result<Scalar, String> {
-    let is_interval = |value: &Scalar| [DAY_INTERVAL, MONTH_INTERVAL].contains(&value.data_type);
-    let is_moment = |value: &Scalar| matches!(value.data_type, DataType::Timestamp(..) | DataType::Date32);
-    let is_number = |value: &Scalar| value.data_type.is_numeric() || value.data_type == DataType::Null;
+fn arithmetic(left: BoundExpr, op: Operator, right: BoundExpr) -> Result<BoundExpr, String> {
+    let is_interval = |value: &BoundExpr| [DAY_INTERVAL, MONTH_INTERVAL].contains(&value.data_type);
+    let is_moment = |value: &BoundExpr| matches!(value.data_type, DataType::Timestamp(..) | DataType::Date32);
+    let is_number = |value: &BoundExpr| value.data_type.is_numeric() || value.data_type == DataType::Null;
     match op {
         Operator::Plus if is_interval(&left) && is_moment(&right) => shift(right, op, left),
         Operator::Plus | Operator::Minus if is_moment(&left) && is_interval(&right) => shift(left, op, right),
@@ -160,7 +160,7 @@ fn arithmetic(left: Scalar, op: Operator, right: Scalar) -> Result<Scalar, Strin
         }
         _ if is_number(&left) && is_number(&right) => match common_type(&left.data_type, &right.data_type) {
             Some(common) if [&left, &right].iter().any(|side| side.data_type == DataType::Null) => {
-                Ok(Scalar::null(&common))
+                Ok(BoundExpr::null(&common))
             }
             Some(DataType::Decimal128(..)) => decimal::arithmetic(left, op, right),
             Some(common) if common.is_integer() && op == Operator::Divide => {
@@ -180,12 +180,12 @@ fn arithmetic(left: Scalar, op: Operator, right: Scalar) -> Result<Scalar, Strin
 }
 
 /// Of integers. The least one divided by -1 wraps, where Arrow's would fail.
-fn quotient(args: &[Scalar]) -> Scalar {
+fn quotient(args: &[BoundExpr]) -> BoundExpr {
     let data_type = args[0].data_type.clone();
     if args[1].constant().is_some_and(|divisor| divisor.to_string() != "-1") {
         return apply(Operator::Divide, args, data_type);
     }
-    Scalar::kernel("/", args, data_type, |args| {
+    BoundExpr::kernel("/", args, data_type, |args| {
         let wide = |side: usize| arrow::compute::cast(&args[side], &DataType::Int64);
         let (left, right) = (wide(0)?, wide(1)?);
         let quotients = arrow::compute::try_binary::<_, _, _, Int64Type>(
@@ -197,9 +197,9 @@ fn quotient(args: &[Scalar]) -> Scalar {
     })
 }
 
-fn repeat_interval(interval: Scalar, times: Scalar) -> Scalar {
+fn repeat_interval(interval: BoundExpr, times: BoundExpr) -> BoundExpr {
     let data_type = interval.data_type.clone();
-    Scalar::kernel("*", &[interval, times], data_type, |args| {
+    BoundExpr::kernel("*", &[interval, times], data_type, |args| {
         let lengths: ArrayRef = match args[0].as_primitive_opt::<IntervalYearMonthType>() {
             Some(months) => Arc::new(months.unary::<_, Int64Type>(i64::from)),
             None => arrow::compute::cast(&args[0], &DataType::Int64)?,
@@ -211,11 +211,11 @@ fn repeat_interval(interval: Scalar, times: Scalar) -> Scalar {
     })
 }
 
-fn shift(moment: Scalar, op: Operator, interval: Scalar) -> Result<Scalar, String> {
+fn shift(moment: BoundExpr, op: Operator, interval: BoundExpr) -> Result<BoundExpr, String> {
     if moment.data_type == DataType::Date32 {
         // A date moves by the whole days in an interval.
         let whole_days = match interval.data_type {
-            DAY_INTERVAL => Scalar::kernel("WHOLE DAYS", &[interval], DAY_INTERVAL, |args| {
+            DAY_INTERVAL => BoundExpr::kernel("WHOLE DAYS", &[interval], DAY_INTERVAL, |args| {
                 let lengths = args[0].as_primitive::<DurationMillisecondType>();
                 Ok(Arc::new(lengths.unary::<_, DurationMillisecondType>(|ms| ms - ms % 86_400_000)))
             }),
@@ -226,7 +226,7 @@ fn shift(moment: Scalar, op: Operator, interval: Scalar) -> Result<Scalar, Strin
     let data_type = moment.data_type.clone();
     let interval = match &data_type {
         &DataType::Timestamp(unit, _) if interval.data_type == DAY_INTERVAL => {
-            Scalar::kernel("INTERVAL", &[interval], DataType::Duration(unit), move |args| {
+            BoundExpr::kernel("INTERVAL", &[interval], DataType::Duration(unit), move |args| {
                 arrow::compute::cast(&args[0], &DataType::Duration(unit))
             })
         }
@@ -235,29 +235,29 @@ fn shift(moment: Scalar, op: Operator, interval: Scalar) -> Result<Scalar, Strin
     Ok(apply(op, &[moment, interval], data_type))
 }
 
-pub(crate) fn negate(value: Scalar) -> Result<Scalar, String> {
+pub(crate) fn negate(value: BoundExpr) -> Result<BoundExpr, String> {
     if !value.data_type.is_numeric() && ![DAY_INTERVAL, MONTH_INTERVAL].contains(&value.data_type) {
         return Err(format!("`-` cannot be applied to {}", type_name(&value.data_type)));
     }
     // DataFusion's negation wraps in a column, but fails on a constant.
     let data_type = value.data_type.clone();
-    Ok(Scalar::kernel("-", &[value], data_type, |args| {
+    Ok(BoundExpr::kernel("-", &[value], data_type, |args| {
         arrow::compute::kernels::numeric::neg_wrapping(&args[0])
     }))
 }
 
-pub(crate) fn not(value: Scalar) -> Result<Scalar, String> {
+pub(crate) fn not(value: BoundExpr) -> Result<BoundExpr, String> {
     let value = expect_boolean(value)?;
     let expr = Arc::new(NotExpr::new(value.expr.clone()));
-    Ok(Scalar::of("NOT", &[value], expr, DataType::Boolean))
+    Ok(BoundExpr::of("NOT", &[value], expr, DataType::Boolean))
 }
 
-pub(crate) fn is_null(value: Scalar) -> Scalar {
+pub(crate) fn is_null(value: BoundExpr) -> BoundExpr {
     let expr = Arc::new(IsNullExpr::new(value.expr.clone()));
-    Scalar::of("IS NULL", &[value], expr, DataType::Boolean)
+    BoundExpr::of("IS NULL", &[value], expr, DataType::Boolean)
 }
 
-pub(crate) fn case(branches: Vec<(Scalar, Scalar)>, otherwise: Scalar) -> Result<Scalar, String> {
+pub(crate) fn case(branches: Vec<(BoundExpr, BoundExpr)>, otherwise: BoundExpr) -> Result<BoundExpr, String> {
     let (conditions, mut results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
     results.push(otherwise);
     let (conditions, results) =
@@ -267,11 +267,11 @@ pub(crate) fn case(branches: Vec<(Scalar, Scalar)>, otherwise: Scalar) -> Result
     let expr = CaseExpr::try_new(None, pairs, results.last().map(|otherwise| otherwise.expr.clone()))
         .map_err(reason)?;
     let data_type = results[0].data_type.clone();
-    Ok(Scalar::of("CASE", &[conditions, results].concat(), Arc::new(expr), data_type))
+    Ok(BoundExpr::of("CASE", &[conditions, results].concat(), Arc::new(expr), data_type))
 }
 
 /// The first of `values` is looked for among the rest.
-pub(crate) fn is_in(values: Vec<Scalar>) -> Result<Scalar, String> {
+pub(crate) fn is_in(values: Vec<BoundExpr>) -> Result<BoundExpr, String> {
     let is_too_wide = decimal::scale_if_too_wide(&values).is_some();
     let values = if is_too_wide { values } else { unify(values)? };
     let constants = values[1..].iter().map(|value| value.constant().cloned()).collect::<Option<Vec<_>>>();
@@ -283,10 +283,10 @@ pub(crate) fn is_in(values: Vec<Scalar>) -> Result<Scalar, String> {
     };
     // DataFusion's lookup wants a schema, so it is given the value as a batch of one column.
     let schema = Arc::new(Schema::new(vec![Field::new("", values[0].data_type.clone(), true)]));
-    let list = constants.into_iter().map(|value| Scalar::literal(value).expr).collect();
+    let list = constants.into_iter().map(|value| BoundExpr::literal(value).expr).collect();
     let lookup = InListExpr::try_new(Arc::new(Column::new("", 0)), list, false, &schema).map_err(reason)?;
     let texts: Vec<&str> = values[1..].iter().map(|value| value.text.as_str()).collect();
-    Ok(Scalar::kernel(
+    Ok(BoundExpr::kernel(
         &bounded_text(format!("IN [{}]", texts.join(", "))),
         &values[..1],
         DataType::Boolean,
@@ -299,7 +299,7 @@ pub(crate) fn is_in(values: Vec<Scalar>) -> Result<Scalar, String> {
 }
 
 /// Flink's `LIKE` has no escape character unless one is named.
-pub(crate) fn like(text: Scalar, pattern: Scalar, escape: Option<char>) -> Result<Scalar, String> {
+pub(crate) fn like(text: BoundExpr, pattern: BoundExpr, escape: Option<char>) -> Result<BoundExpr, String> {
     let translate = move |pattern: &str| {
         let (mut translated, mut characters) = (String::new(), pattern.chars());
         while let Some(c) = characters.next() {
@@ -313,7 +313,7 @@ pub(crate) fn like(text: Scalar, pattern: Scalar, escape: Option<char>) -> Resul
     {
         return Err(format!("LIKE takes strings, not {}", type_name(&other.data_type)));
     }
-    let pattern = Scalar::kernel(
+    let pattern = BoundExpr::kernel(
         &format!("ESCAPE '{}'", String::from_iter(escape)),
         &[cast(pattern, &DataType::Utf8)?],
         DataType::Utf8,
@@ -329,10 +329,10 @@ pub(crate) fn like(text: Scalar, pattern: Scalar, escape: Option<char>) -> Resul
     );
     let text = cast(text, &DataType::Utf8)?;
     let expr = Arc::new(LikeExpr::new(false, false, text.expr.clone(), pattern.expr.clone()));
-    Ok(Scalar::of("LIKE", &[text, pattern], expr, DataType::Boolean))
+    Ok(BoundExpr::of("LIKE", &[text, pattern], expr, DataType::Boolean))
 }
 
-pub(crate) fn field(row: Scalar, name: &str) -> Result<Scalar, String> {
+pub(crate) fn field(row: BoundExpr, name: &str) -> Result<BoundExpr, String> {
     let DataType::Struct(fields) = &row.data_type else {
         return Err(format!("{} has no fields, so no `{name}`", type_name(&row.data_type)));
     };
@@ -340,7 +340,7 @@ pub(crate) fn field(row: Scalar, name: &str) -> Result<Scalar, String> {
     let (index, field) =
         fields.find(name).ok_or_else(|| format!("unknown field `{name}`{}", did_you_mean(name, names)))?;
     let (data_type, text) = (field.data_type().clone(), format!("{}.{name}", row.text));
-    let scalar = Scalar::kernel("FIELD", &[row], data_type, move |args| {
+    let scalar = BoundExpr::kernel("FIELD", &[row], data_type, move |args| {
         let rows: &StructArray = args[0].as_struct();
         if rows.null_count() == 0 {
             Ok(rows.column(index).clone())
@@ -348,11 +348,11 @@ pub(crate) fn field(row: Scalar, name: &str) -> Result<Scalar, String> {
             nullif(rows.column(index), &arrow::compute::is_null(rows)?)
         }
     });
-    Ok(Scalar { text, ..scalar })
+    Ok(BoundExpr { text, ..scalar })
 }
 
 /// Counts from one. An index out of range gives NULL.
-pub(crate) fn element(array: Scalar, index: Scalar) -> Result<Scalar, String> {
+pub(crate) fn element(array: BoundExpr, index: BoundExpr) -> Result<BoundExpr, String> {
     let (DataType::List(element), true) = (&array.data_type, index.data_type.is_integer()) else {
         return Err(format!(
             "{} cannot be indexed by {}",
@@ -361,7 +361,7 @@ pub(crate) fn element(array: Scalar, index: Scalar) -> Result<Scalar, String> {
         ));
     };
     let data_type = element.data_type().clone();
-    Ok(Scalar::kernel("ELEMENT", &[array, cast(index, &DataType::Int64)?], data_type, |args| {
+    Ok(BoundExpr::kernel("ELEMENT", &[array, cast(index, &DataType::Int64)?], data_type, |args| {
         let lists: &ListArray = args[0].as_list();
         let places = args[1].as_primitive::<Int64Type>().iter().enumerate().map(|(row, index)| {
             let index = index.filter(|index| {

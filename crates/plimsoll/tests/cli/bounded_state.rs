@@ -11,6 +11,9 @@ CREATE TABLE nowhere (k BIGINT) WITH ('connector' = 'blackhole');
 CREATE VIEW tens AS SELECT * FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND));
 CREATE VIEW few AS SELECT * FROM (SELECT ts, n, ROW_NUMBER() OVER (PARTITION BY n ORDER BY ts DESC) AS i FROM t) WHERE i = 1;";
 
+/// The checkpoint at the stop then writes all the state.
+const ONE_CHECKPOINT: &str = "SET 'execution.checkpointing.interval' = '1h';";
+
 /// The first are bounded in time, and do not use the time to live. The others rely on it.
 const QUERIES: [&str; 14] = [
     "SELECT k FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '5' SECOND, INTERVAL '10' SECOND)) GROUP BY window_start, window_end, k",
@@ -32,7 +35,8 @@ const QUERIES: [&str; 14] = [
 /// Keys keep changing, so one that is never forgotten shows. The padding keeps few rows in the pipe at the stop.
 fn checkpoint_bytes(job: &str, rows: usize) -> u64 {
     let sandbox = Sandbox::new();
-    let mut running = sandbox.write("job.sql", job).start("run job.sql --state state");
+    let mut running =
+        sandbox.write("job.sql", format!("{ONE_CHECKPOINT} {job}")).start("run job.sql --state state");
     let padding = "x".repeat(2000);
     running.send(
         (0..rows)
@@ -40,11 +44,9 @@ fn checkpoint_bytes(job: &str, rows: usize) -> u64 {
             .collect::<String>(),
     );
     running.signal(Signal::TERM);
-    assert!(running.wait().ok().counts()[0] as usize > rows - 100);
-    let checkpoints = std::fs::read_dir(sandbox.path("state")).unwrap().map(Result::unwrap);
-    let checkpoints =
-        checkpoints.filter(|entry| entry.file_name().to_string_lossy().starts_with("checkpoint-"));
-    checkpoints.max_by_key(|entry| entry.file_name()).unwrap().metadata().unwrap().len()
+    let finished = running.wait().ok();
+    assert!(finished.counts()[0] as usize > rows - 100);
+    finished.summary["last_checkpoint_bytes"].as_u64().unwrap()
 }
 
 #[test]

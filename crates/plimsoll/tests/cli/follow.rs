@@ -309,3 +309,30 @@ fn time_runs_on_in_silence_only_when_asked_to() {
     sandbox.append("in/a.csv", "9\n10\n");
     assert_eq!([job.line(), job.line()], ["n", "3"]);
 }
+
+#[test]
+fn rows_that_rotation_compressed_before_they_were_read_stop_a_resume_until_they_are_unpacked() {
+    let gzip = |sandbox: &Sandbox, flags: &str, name: &str| {
+        assert!(
+            std::process::Command::new("gzip").arg(flags).arg(sandbox.path(name)).status().unwrap().success()
+        );
+    };
+    let rotate = |sandbox: &Sandbox, to: &str, next: &str| {
+        fs::rename(sandbox.path("a.csv"), sandbox.path(to)).unwrap();
+        gzip(sandbox, "-1", to);
+        sandbox.write("a.csv", next);
+    };
+    let sandbox = echo("a.csv");
+    run_for(sandbox.write("a.csv", "n\n0\n"), 0..1);
+    rotate(&sandbox, "a.csv-20240101", "n\n1\n");
+    run_for(&sandbox, 1..2);
+
+    sandbox.append("a.csv", "2\n");
+    rotate(&sandbox, "a.csv-20240102", "n\n3\n");
+    rotate(&sandbox, "a.csv-20240103", "n\n4\n");
+    for name in ["a.csv-20240103.gz", "a.csv-20240102.gz"] {
+        sandbox.run(RESUMABLE).fails_saying(&[".gz was compressed before all of it had been read"]);
+        gzip(&sandbox, "-d", name);
+    }
+    run_for(&sandbox, 2..5);
+}

@@ -164,6 +164,13 @@ impl Running {
         Served { url: url.into() }
     }
 
+    /// The most memory that it has had resident, unless it has ended.
+    pub fn peak_mb(&self) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        let kb = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+        Some(kb.trim().parse::<u64>().unwrap() >> 10)
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -54,3 +54,8 @@ fn a_sort_and_a_window_resume_from_every_format() {
 fn joins_groups_sessions_rankings_frames_and_patterns_resume_from_every_format() {
     assert_resumes("keyed");
 }
+
+#[test]
+fn every_kind_of_aggregate_resumes_in_every_operator_from_every_format() {
+    assert_resumes("aggregates");
+}

@@ -3,10 +3,12 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
+use plimsoll::arrow::array::Int32Array;
+use plimsoll::arrow::compute::kernels::numeric::div;
 use plimsoll::{Context, Job, Output, Row, StatefulOperator, StatelessOperator, UserError, Value};
 use plimsoll_engine::{Control, Status};
 
-use crate::harness::{Sandbox, wait_until};
+use crate::harness::{Sandbox, repository, wait_until};
 
 fn job(sandbox: &Sandbox, query: &str) -> Job {
     let table = "CREATE TABLE t (ts TIMESTAMP(3), k INT, WATERMARK FOR ts AS ts)
@@ -170,4 +172,77 @@ fn skew_is_reported_and_adds_no_replica() {
     let tuning = tuned_until(&sandbox, |status| !status.tuning.notes.is_empty()).tuning;
     assert!(tuning.notes[0].contains("skew") && tuning.notes[0].contains("slow#"), "{:?}", tuning.notes);
     assert!(tuning.reconfigurations.is_empty(), "{:?}", tuning.reconfigurations);
+}
+
+/// Gathers each key's times, and gives them 50 s after each.
+struct Gather;
+
+impl StatefulOperator for Gather {
+    type State = (String, Vec<i64>);
+
+    fn columns(&self) -> &str {
+        "seen STRING"
+    }
+
+    fn process(
+        &self,
+        row: Row,
+        state: &mut Option<Self::State>,
+        context: &mut Context,
+    ) -> Result<(), UserError> {
+        let (time_ms, (text, times)) = (row.get("ts")?.as_timestamp_ms()?, state.get_or_insert_default());
+        text.push('x');
+        times.push(time_ms);
+        context.set_timer(time_ms + 50_000);
+        Ok(())
+    }
+
+    fn on_timer(
+        &self,
+        _: i64,
+        _: &[Value],
+        state: &mut Option<Self::State>,
+        context: &mut Context,
+    ) -> Result<(), UserError> {
+        context.emit([format!("{state:?}").into()]);
+        state.take_if(|(_, times)| times.len() > 9);
+        Ok(())
+    }
+}
+
+/// The folder is what `Gather` left in format 1, when it was stopped early in this input.
+#[test]
+fn a_programs_state_and_timers_resume_from_every_format() {
+    let run = |sandbox: &Sandbox| {
+        let (sender, rows) = mpsc::channel();
+        let job =
+            job(sandbox, "SELECT seen FROM TABLE(gather(TABLE t, DESCRIPTOR(k)))").keyed("gather", Gather);
+        let job = job.state(sandbox.path("state")).on_row(move |row| Ok(sender.send(row.values().to_vec())?));
+        (job.run().unwrap().rows_out, Vec::from_iter(rows))
+    };
+    let [unbroken, resumed] = [0, 1].map(|_| with_keys((0..3000).map(|row| row * row % 23)));
+    for file in
+        std::fs::read_dir(repository().join("crates/plimsoll/tests/checkpoints/program/format-1/state"))
+            .unwrap()
+    {
+        let path = file.unwrap().path();
+        resumed
+            .write(&format!("state/{}", path.file_name().unwrap().display()), std::fs::read(&path).unwrap());
+    }
+    let ((count, all), (resumed_count, rest)) = (run(&unbroken), run(&resumed));
+    assert!(count == resumed_count && all.ends_with(&rest) && (1..all.len()).contains(&rest.len()));
+}
+
+#[test]
+fn a_function_of_arrays_rejects_only_the_rows_that_it_fails_on() {
+    let sandbox = with_keys(0..5);
+    let summary = job(&sandbox, "SELECT inverse(k) FROM t")
+        .batch_function("inverse", &["INT"], "INT", |args| Ok(div(&Int32Array::new_scalar(12), &args[0])?))
+        .run()
+        .unwrap();
+    assert_eq!((summary.rows_out, summary.rejected), (4, 1));
+    let mistyped =
+        job(&sandbox, "SELECT same(k) FROM t")
+            .batch_function("same", &["INT"], "BIGINT", |args| Ok(args[0].clone()));
+    assert!(mistyped.strict(true).run().unwrap_err().to_string().contains("of Int32, and not 1 of Int64"));
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::generation::{Generation, Position, Progress};
-use super::{Followed, IGNORE_MISSING};
+use super::{Followed, IGNORE_MISSING, compressed};
 use crate::files::cutter::Bookmark;
 
 /// A quiet file is looked at again after an eighth of its silence so far, and at least this often.
@@ -28,6 +28,9 @@ struct Saved {
     path: ByteBuf,
     positions: Vec<Position>,
 }
+
+/// The newest change to a log's files that had been seen. It follows the bookmark, but for one of format 1.
+type SeenUntil = Option<SystemTime>;
 
 pub(super) struct Log {
     pub name: String,
@@ -57,18 +60,40 @@ impl Log {
     }
 
     pub fn restore(name: &str, bookmark: &[u8], followed: &Followed) -> Result<Self> {
-        let Saved { path, positions } = postcard::from_bytes(bookmark)?;
+        let (Saved { path, positions }, rest) = postcard::take_from_bytes(bookmark)?;
         let generations = positions.into_iter().map(|position| Generation::new(position, followed));
-        Ok(Self {
+        let log = Self {
             generations: generations.collect::<Result<_>>()?,
             ..Self::new(name.into(), followed.base.join(OsStr::from_bytes(&path)))
-        })
+        };
+        log.refuse_compressed(postcard::from_bytes(rest).unwrap_or_default(), followed)?;
+        Ok(log)
     }
 
-    fn save(&self, followed: &Followed) -> Saved {
+    fn seen_until(&self) -> SeenUntil {
+        self.generations.iter().filter_map(|file| file.identity.modified).max()
+    }
+
+    fn refuse_compressed(&self, seen_until: SeenUntil, followed: &Followed) -> Result<()> {
+        let lens = Vec::from_iter(self.generations.iter().map(|file| file.identity.len()));
+        let Some(path) = seen_until.and_then(|at| compressed::unread(&self.path, at, &lens)) else {
+            return Ok(());
+        };
+        let loss =
+            format!("{} was compressed before all of it had been read", followed.location.name_of(&path));
+        if !followed.ignores_missing {
+            return Err(Error::Connector(format!(
+                "{loss}. Unpack it where it is, or go on without it by setting '{IGNORE_MISSING}' = 'true'"
+            )));
+        }
+        tracing::warn!("{loss}; going on without it");
+        Ok(())
+    }
+
+    fn save(&self, followed: &Followed) -> (Saved, SeenUntil) {
         let path = self.path.strip_prefix(&followed.base).unwrap_or(&self.path);
         let positions = self.generations.iter().map(Generation::position).collect();
-        Saved { path: ByteBuf::from(path.as_os_str().as_bytes()), positions }
+        (Saved { path: ByteBuf::from(path.as_os_str().as_bytes()), positions }, self.seen_until())
     }
 
     fn look(&mut self, followed: &Followed) {
@@ -97,6 +122,7 @@ impl Log {
         } else if unread_bytes > 0 {
             tracing::warn!("{loss}; going on without it");
         } else if file.progress != Progress::Skipped && file.path == self.path {
+            self.refuse_compressed(file.identity.modified, followed)?;
             tracing::warn!(
                 "{name} is gone or was overwritten; any rows added since it was last read are lost"
             );
@@ -158,7 +184,7 @@ impl Partition for LogPartition {
     }
 
     fn grew_at(&self) -> Option<SystemTime> {
-        self.log.lock().generations.iter().filter_map(|file| file.identity.modified).max()
+        self.log.lock().seen_until()
     }
 
     fn first_bookmark(&self) -> Option<Vec<u8>> {
@@ -169,7 +195,7 @@ impl Partition for LogPartition {
 /// Records of the file at `index`, whose bookmarks also say how far the other files have been read.
 struct LogChunk<T> {
     text: T,
-    saved: Saved,
+    saved: (Saved, SeenUntil),
     index: usize,
 }
 
@@ -196,7 +222,7 @@ impl Records for LogChunk<Arc<dyn Records>> {
 
     fn bookmark(&self, record: usize) -> Vec<u8> {
         let mut saved = self.saved.clone();
-        saved.positions[self.index].bookmark =
+        saved.0.positions[self.index].bookmark =
             Bookmark::decode(&self.text.bookmark(record)).unwrap_or_default();
         postcard::to_stdvec(&saved).unwrap_or_default()
     }

@@ -4,6 +4,7 @@
 //! read them; a *scan* finds where they have moved to, and what is new.
 
 mod claims;
+mod compressed;
 mod generation;
 mod identity;
 mod log;

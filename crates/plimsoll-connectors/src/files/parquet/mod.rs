@@ -1,5 +1,6 @@
 //! Parquet files, in and out.
 
+mod by_folder;
 mod conform;
 mod leaves;
 mod source;
@@ -16,6 +17,7 @@ use arrow::datatypes::Fields;
 use plimsoll_engine::operators::Expression;
 use plimsoll_engine::{IoContext, Result};
 
+pub(super) use self::by_folder::ByFolder;
 pub(super) use self::source::ParquetSource;
 use self::stored::{Batches, StoredFile};
 pub(super) use self::writer::{COMPRESSION, ParquetEncoding, ParquetWriter};

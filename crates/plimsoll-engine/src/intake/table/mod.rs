@@ -22,9 +22,9 @@ use super::tick::Tick;
 use crate::error::{Error, Result};
 use crate::flow::Mark;
 use crate::graph::Table;
-use crate::runtime::TableStatus;
 use crate::source::Nature;
-use crate::state::Part;
+use crate::state::KeyGroupSnapshot;
+use crate::status::TableStatus;
 
 pub(super) enum Step {
     Took,
@@ -70,7 +70,7 @@ impl TableOrder {
         table: Arc<Table>,
         index: usize,
         foresight: Option<Foresight>,
-        saved: Option<&Part>,
+        saved: Option<&KeyGroupSnapshot>,
     ) -> Result<Self> {
         let Saved { totals, partitions: dormant, experience, continues } = Saved::decode(saved)?;
         Ok(Self {
@@ -363,7 +363,7 @@ impl TableOrder {
             ahead.push(Reverse(event_ms));
             return None;
         }
-        let time = crate::aside::format_time(event_ms);
+        let time = crate::flow::format_time(event_ms);
         Some(format!("its time, {time}, is far ahead of the stream, and {cap} such rows are held already"))
     }
 

@@ -11,7 +11,7 @@ use super::TableOrder;
 use crate::error::Result;
 use crate::intake::partition::SavedPartition;
 use crate::source::Bookmarks;
-use crate::state::Part;
+use crate::state::KeyGroupSnapshot;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Totals {
@@ -34,23 +34,15 @@ pub(super) struct Saved {
 
 impl Saved {
     /// With no part, it is that of a table that has read nothing.
-    pub fn decode(part: Option<&Part>) -> Result<Self> {
-        let fresh = || {
-            let (first_reject, ahead) = Default::default();
+    pub fn decode(part: Option<&KeyGroupSnapshot>) -> Result<Self> {
+        let Some(part) = part else {
+            let (first_reject, ahead, partitions, experience, continues) = Default::default();
             let totals =
                 Totals { watermark_ms: NO_WATERMARK, rows: 0, rejected: 0, bytes: 0, first_reject, ahead };
-            ((totals, BTreeMap::new()), None)
+            return Ok(Self { totals, partitions, experience, continues });
         };
-        let ((totals, partitions), added): (_, Option<(ByteBuf, _)>) =
-            part.map(Part::decode_extended).transpose()?.unwrap_or_else(fresh);
-        let (experience, continues) = added.unzip();
-        let experience = experience.map(|bytes| Experience::restore(&bytes)).transpose()?;
-        Ok(Self {
-            totals,
-            partitions,
-            experience: experience.unwrap_or_default(),
-            continues: continues.unwrap_or_default(),
-        })
+        let ((totals, partitions), (experience, continues)): (_, (ByteBuf, _)) = part.decode()?;
+        Ok(Self { totals, partitions, experience: Experience::restore(&experience)?, continues })
     }
 }
 
@@ -67,7 +59,7 @@ impl TableOrder {
         dormant.chain(open).collect()
     }
 
-    pub(in crate::intake) fn save(&self) -> Result<Part> {
+    pub(in crate::intake) fn save(&self) -> Result<KeyGroupSnapshot> {
         let open: Vec<_> =
             self.partitions.iter().map(|partition| (&partition.name, partition.save())).collect();
         let all: BTreeMap<_, _> =
@@ -77,6 +69,9 @@ impl TableOrder {
             .iter()
             .filter_map(|partition| Some((&partition.name, partition.continues.as_ref()?)));
         let continues: BTreeMap<_, _> = continues.collect();
-        Part::encode(0, &((&self.totals, all), (ByteBuf::from(self.experience.snapshot()), continues)))
+        KeyGroupSnapshot::encode(
+            0,
+            &((&self.totals, all), (ByteBuf::from(self.experience.snapshot()), continues)),
+        )
     }
 }

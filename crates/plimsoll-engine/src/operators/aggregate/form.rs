@@ -3,7 +3,7 @@
 use crate::keys::{NULL_KEY, ordered_float, word_bytes, write_decimal};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Count,
     /// Each time that the sum wraps upwards adds [`CARRY`] to its count, and downwards takes that off.
     IntegerSum,
@@ -15,8 +15,8 @@ pub(super) enum Form {
     First,
     Last,
     Moments,
-    /// The state is not in words.
-    Boxed,
+    /// The state is in cells. The word is the position of the last value.
+    Cells,
 }
 
 const CARRY: u64 = 1 << 32;
@@ -49,13 +49,21 @@ pub(super) fn carry_of(state: &[u64]) -> i64 {
 }
 
 impl Form {
+    #[inline]
+    pub fn width(self) -> usize {
+        match self {
+            Self::Count | Self::Cells => 1,
+            Self::IntegerSum | Self::FloatSum | Self::Least | Self::Greatest => 2,
+            Self::DecimalSum | Self::First | Self::Last | Self::Moments => 3,
+        }
+    }
     /// Adds the state `other` to `state`.
     #[inline(always)]
     pub fn combine(self, state: &mut [u64], other: &[u64]) {
         let (had, more) = (state[0], other[0]);
         state[0] = had.saturating_add(more);
         match self {
-            Self::Count | Self::Boxed => {}
+            Self::Count | Self::Cells => {}
             _ if more == 0 => {}
             Self::IntegerSum => {
                 let sum = state[1].cast_signed().overflowing_add(other[1].cast_signed());
@@ -105,7 +113,7 @@ impl Form {
     #[inline]
     pub fn write_result(self, state: &[u64], out: &mut Vec<u8>) {
         let word = match self {
-            Self::Count | Self::Boxed => state[0].cast_signed(),
+            Self::Count | Self::Cells => state[0].cast_signed(),
             _ if matches!(state[0], 0 | OVERFLOWED) => return out.extend(NULL_KEY),
             Self::DecimalSum if decimal_of(state).unsigned_abs() >= DECIMAL_LIMIT => {
                 return out.extend(NULL_KEY);

@@ -1,23 +1,35 @@
 //! Aggregate functions, over state that lives beside its key.
 //!
-//! DataFusion's grouped accumulators keep all keys in one vector and give their state only by emptying
-//! it. State here must move between threads by key group, and be saved while it is in use.
+//! Most need only a few words. The others also keep cells in the key's map, so that no step costs more for
+//! the number of values held. DataFusion's grouped accumulators keep all keys in one vector and give their
+//! state only by emptying it, whereas state here must move by key group, spill, and be saved while in use.
 
-mod boxed;
-mod distinct;
+mod arguments;
+mod cells;
+mod channel;
 mod exact_sum;
 mod form;
+mod sliding;
 
-use arrow::array::{Array, AsArray, Decimal128Array, Float64Array, Int64Array, RecordBatch};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Schema};
-use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-pub(super) use self::boxed::Boxed;
-use self::exact_sum::ExactSum;
-use self::form::{Form, carry_of, decimal_words};
+pub use self::arguments::Arguments;
+pub(crate) use self::arguments::Row;
+pub(crate) use self::cells::Cells;
+use self::channel::Channel;
+pub(crate) use self::form::Form;
+use self::form::carry_of;
+pub(crate) use self::sliding::Sliding;
 use crate::error::Result;
-use crate::keys::{Keys, as_words, fits_word, prefetch, word_bytes};
+use crate::keys::{ShortKey, fill, fits_word, word_bytes};
+use crate::store::KeyState;
+
+/// The first byte of the aggregates' cells in a key's map.
+const AGGREGATES: u8 = 200;
+/// Where some aggregate is distinct: the word that numbers its sets, or is zero if they are in the map.
+const SETS: usize = 0;
+const INLINE_WORDS: usize = 12;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Function {
@@ -49,292 +61,336 @@ pub struct Aggregate {
     pub filter: Option<usize>,
 }
 
-/// The state of all aggregates for one key.
-pub(super) type Cells<'a> = (&'a [u64], &'a [Boxed]);
-pub(super) type CellsMut<'a> = (&'a mut [u64], &'a mut [Boxed]);
+/// What is done to totals, beyond adding rows to them and merging them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Usage {
+    Adding,
+    /// Rows are taken back. Such totals are never merged.
+    Retracting,
+    /// The [`Class::Counted`] aggregates of other totals are taken out.
+    Sliding,
+}
 
-/// Such state on its own.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Totals {
-    words: Box<[u64]>,
-    boxes: Box<[Boxed]>,
+/// Which aggregates a step is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Class {
+    All,
+    /// Those of a fixed size.
+    Folded,
+    /// Those that hold every value, with how often it came.
+    Counted,
+}
+
+/// The state of all aggregates over some rows.
+#[derive(Clone)]
+pub(crate) struct Totals {
+    pub words: SmallVec<[u64; INLINE_WORDS]>,
+    /// Tells its cells from those of the key's other totals.
+    pub scope: u64,
+}
+
+/// The start of the cells of the totals with this scope.
+#[inline(always)]
+fn prefix_of(scope: u64) -> ShortKey {
+    ShortKey::new(AGGREGATES).number(scope)
 }
 
 impl Totals {
-    pub(super) fn cells(&self) -> Cells<'_> {
-        (&self.words, &self.boxes)
+    #[inline(always)]
+    pub fn new(words: &[u64], scope: u64) -> Self {
+        Self::from_bytes(bytemuck::cast_slice(words), scope)
     }
 
-    pub(super) fn cells_mut(&mut self) -> CellsMut<'_> {
-        (&mut self.words, &mut self.boxes)
-    }
-}
-
-struct Accumulator {
-    aggregate: Aggregate,
-    argument_type: DataType,
-    form: Form,
-    /// Values may be taken back.
-    retracts: bool,
-    /// Where its state starts among a key's words, or its boxes.
-    offset: usize,
-    width: usize,
-}
-
-/// The layout of one key's state, and the operations on it.
-#[derive(Default)]
-pub(super) struct Accumulators {
-    accumulators: Vec<Accumulator>,
-    /// The place among the results of each carry, and the accumulator that has it.
-    carries: Vec<(usize, usize)>,
-    pub words: usize,
-    pub boxes: usize,
-}
-
-/// One aggregate's argument over a batch.
-pub struct Argument {
-    counted: Option<BooleanBuffer>,
-    values: Values,
-}
-
-enum Values {
-    None,
-    Words(Int64Array),
-    Floats(Float64Array),
-    Decimals(Decimal128Array),
-    Encoded(Keys),
-}
-
-impl Argument {
-    #[inline]
-    fn counts(&self, row: usize) -> bool {
-        self.counted.as_ref().is_none_or(|counted| counted.value(row))
-    }
-
-    /// One row is a state with a count of one.
-    #[inline]
-    fn words(&self, row: usize, position: u64) -> [u64; 3] {
-        match &self.values {
-            Values::None | Values::Encoded(_) => [1, 0, 0],
-            Values::Words(words) => [1, words.values()[row].cast_unsigned(), position],
-            Values::Floats(floats) => [1, floats.values()[row].to_bits(), 0],
-            Values::Decimals(decimals) => decimal_words(1, decimals.values()[row]),
-        }
-    }
-}
-
-impl Accumulators {
-    pub fn new(aggregates: &[Aggregate], input: &Schema, retracts: bool) -> Self {
-        let (mut words, mut boxes) = (0, 0);
-        let stateful = || aggregates.iter().filter(|aggregate| aggregate.function != Function::Carry);
-        let carries =
-            aggregates.iter().enumerate().filter(|(_, aggregate)| aggregate.function == Function::Carry);
-        let carries = carries.filter_map(|(place, carry)| {
-            let sum = Aggregate { function: Function::Sum, ..carry.clone() };
-            Some((place, stateful().position(|aggregate| *aggregate == sum)?))
-        });
-        let accumulators = stateful().map(|aggregate| {
-            let argument_type =
-                aggregate.argument.map_or(DataType::Null, |index| input.field(index).data_type().clone());
-            let (form, width) = match (&aggregate.function, &argument_type) {
-                (Function::Min, other) if fits_word(other) && !retracts => (Form::Least, 2),
-                (Function::Max, other) if fits_word(other) && !retracts => (Form::Greatest, 2),
-                (Function::First, other) if fits_word(other) && !retracts => (Form::First, 3),
-                (Function::Last, other) if fits_word(other) && !retracts => (Form::Last, 3),
-                _ if aggregate.distinct => (Form::Boxed, 1),
-                (Function::Count, _) => (Form::Count, 1),
-                (Function::Sum, DataType::Int64) => (Form::IntegerSum, 2),
-                (Function::Sum, DataType::Float64) if retracts => (Form::Boxed, 1),
-                (Function::Sum, DataType::Float64) => (Form::FloatSum, 2),
-                (Function::Sum, _) => (Form::DecimalSum, 3),
-                (Function::SquaredDeviations, _) if !retracts => (Form::Moments, 3),
-                _ => (Form::Boxed, 1),
-            };
-            let used = if form == Form::Boxed { &mut boxes } else { &mut words };
-            *used += width;
-            Accumulator {
-                aggregate: aggregate.clone(),
-                argument_type,
-                form,
-                retracts,
-                offset: *used - width,
-                width,
-            }
-        });
-        Self { accumulators: accumulators.collect(), carries: carries.collect(), words, boxes }
-    }
-
-    pub fn len(&self) -> usize {
-        self.accumulators.len() + self.carries.len()
-    }
-
-    pub fn carries(&self) -> usize {
-        self.carries.len()
-    }
-
-    /// Format 1 kept a rounded sum in two words, even where doubles are taken back.
-    pub fn upgrade(&self, totals: &mut Totals) {
-        if totals.words.len() <= self.words {
-            return;
-        }
-        let (mut words, mut boxes) = (totals.words.to_vec(), std::mem::take(&mut totals.boxes).into_vec());
-        let mut word = 0;
-        for accumulator in &self.accumulators {
-            if accumulator.sums_exactly() {
-                let sum = ExactSum::of(f64::from_bits(words[word + 1]), words[word]);
-                let is_empty = words.drain(word..word + 2).next() == Some(0);
-                boxes
-                    .insert(accumulator.offset, if is_empty { Boxed::Empty } else { Boxed::Sum(sum.into()) });
-            } else if accumulator.form != Form::Boxed {
-                word += accumulator.width;
-            }
-        }
-        *totals = Totals { words: words.into(), boxes: boxes.into() };
-    }
-
-    pub fn arguments(&self, batch: &RecordBatch) -> Result<Vec<Argument>> {
-        self.accumulators.iter().map(|accumulator| accumulator.argument(batch)).collect()
-    }
-
-    pub fn empty(&self) -> Totals {
-        Totals { words: vec![0; self.words].into(), boxes: vec![Boxed::Empty; self.boxes].into() }
-    }
-
-    pub fn of_row(&self, arguments: &[Argument], row: usize) -> Totals {
-        let mut totals = self.empty();
-        self.update(totals.cells_mut(), arguments, row, 0);
+    #[inline(always)]
+    pub fn from_bytes(bytes: &[u8], scope: u64) -> Self {
+        let mut totals = Self::zero(bytes.len() / 8, scope);
+        fill(bytemuck::cast_slice_mut(&mut totals.words), &[bytes]);
         totals
     }
 
-    /// Gives the totals of one row their place in the order of arrival.
-    pub fn set_position(&self, totals: &mut Totals, position: u64) {
-        for &Accumulator { form, offset, .. } in &self.accumulators {
-            match form {
-                Form::Boxed => totals.boxes[offset].set_position(position),
-                Form::First | Form::Last => totals.words[offset + 2] = position,
-                _ => {}
-            }
+    #[inline(always)]
+    fn zero(words: usize, scope: u64) -> Self {
+        let is_inline = words <= INLINE_WORDS;
+        Self {
+            words: if is_inline { SmallVec::from_buf_and_len([0; _], words) } else { vec![0; words].into() },
+            scope,
         }
     }
 
-    /// Fetches from memory what `update` will need: at `depth` 0 the cells, and at 1 what they point to.
     #[inline]
-    pub fn warm(&self, (words, boxes): Cells, arguments: &[Argument], row: usize, depth: usize) {
-        if depth == 0 {
-            words.iter().step_by(8).chain(words.last()).for_each(|word| prefetch(Some(word)));
-            return boxes.iter().for_each(|boxed| prefetch(Some(boxed)));
-        }
-        for (accumulator, argument) in self.accumulators.iter().zip(arguments) {
-            if let (Values::Encoded(keys), Some(Boxed::Set(set))) =
-                (&argument.values, boxes.get(accumulator.offset))
-            {
-                set.warm(keys.get(row));
-            }
-        }
+    pub fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.words)
     }
 
     #[inline(always)]
-    pub fn update(&self, (words, boxes): CellsMut, arguments: &[Argument], row: usize, position: u64) {
-        for (accumulator, argument) in self.accumulators.iter().zip(arguments) {
-            match &argument.values {
-                _ if !argument.counts(row) => {}
-                Values::None => words[accumulator.offset] += 1,
-                Values::Encoded(keys) => boxes[accumulator.offset].add(accumulator, keys.get(row), position),
-                _ => {
-                    accumulator.form.combine(&mut words[accumulator.offset..], &argument.words(row, position))
-                }
-            }
-        }
-    }
-
-    pub fn retract(&self, (words, boxes): CellsMut, arguments: &[Argument], row: usize) {
-        for (accumulator, argument) in self.accumulators.iter().zip(arguments) {
-            match &argument.values {
-                _ if !argument.counts(row) => {}
-                Values::Encoded(keys) => boxes[accumulator.offset].remove(keys.get(row)),
-                _ => accumulator.form.remove(&mut words[accumulator.offset..], &argument.words(row, 0)),
-            }
-        }
-    }
-
-    /// Takes back the totals of one row.
-    pub fn subtract(&self, (words, boxes): CellsMut, (row_words, row_boxes): Cells) {
-        for &Accumulator { form, offset, .. } in &self.accumulators {
-            if form == Form::Boxed {
-                boxes[offset].subtract(&row_boxes[offset]);
-            } else if row_words[offset] > 0 {
-                form.remove(&mut words[offset..], &row_words[offset..]);
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub fn merge(&self, (words, boxes): CellsMut, (other_words, other_boxes): Cells) {
-        for accumulator @ &Accumulator { form, offset, .. } in &self.accumulators {
-            if form == Form::Boxed {
-                boxes[offset].merge(accumulator, &other_boxes[offset]);
-            } else {
-                form.combine(&mut words[offset..], &other_words[offset..]);
-            }
-        }
-    }
-
-    /// Appends the value of each aggregate, encoded as a key.
-    #[inline]
-    pub fn write_results(&self, (words, boxes): Cells, out: &mut Vec<u8>) {
-        if !self.carries.is_empty() {
-            return self.write_with_carries((words, boxes), out);
-        }
-        self.accumulators.iter().for_each(|accumulator| accumulator.write_result((words, boxes), out));
-    }
-
-    fn write_with_carries(&self, (words, boxes): Cells, out: &mut Vec<u8>) {
-        let (mut stateful, mut carries) = (self.accumulators.iter(), self.carries.iter().peekable());
-        for place in 0..self.len() {
-            match carries.next_if(|carry| carry.0 == place).map(|carry| &self.accumulators[carry.1]) {
-                Some(sum) if sum.form == Form::Boxed => {
-                    out.extend(word_bytes(carry_of(&boxes[sum.offset].integer_sum())))
-                }
-                Some(sum) => out.extend(word_bytes(carry_of(&words[sum.offset..]))),
-                None => stateful.next().into_iter().for_each(|next| next.write_result((words, boxes), out)),
-            }
-        }
+    fn prefix(&self) -> ShortKey {
+        prefix_of(self.scope)
     }
 }
 
+#[derive(Clone)]
+pub(crate) struct Accumulator {
+    pub aggregate: Aggregate,
+    pub argument_type: DataType,
+    /// Its place among the accumulators.
+    index: usize,
+    pub form: Form,
+    /// What it keeps if its form is [`Form::Cells`].
+    pub cells: Option<Cells>,
+    /// Each value reaches it only once.
+    pub is_gated: bool,
+    /// Where its words start.
+    pub offset: usize,
+}
+
 impl Accumulator {
-    fn sums_exactly(&self) -> bool {
-        let is_sum = self.aggregate.function == Function::Sum && !self.aggregate.distinct;
-        is_sum && self.retracts && self.argument_type == DataType::Float64
+    fn new(aggregate: &Aggregate, input: &Schema, usage: Usage, index: usize, offset: usize) -> Self {
+        use Function::{Count, First, Join, Last, Max, Min, SquaredDeviations, Sum};
+        let argument_type =
+            aggregate.argument.map_or(DataType::Null, |index| input.field(index).data_type().clone());
+        let is_gated = aggregate.distinct && matches!(aggregate.function, Count | Sum | SquaredDeviations);
+        let retracts = usage == Usage::Retracting || (is_gated && usage == Usage::Sliding);
+        let held = match (&aggregate.function, &argument_type) {
+            (Min | Max, _) if retracts => Err(Cells::Sorted),
+            (First | Last, _) if retracts => Err(Cells::Sequence),
+            (Min | Max | First | Last, other) if !fits_word(other) => Err(Cells::Extreme),
+            (Min, _) => Ok(Form::Least),
+            (Max, _) => Ok(Form::Greatest),
+            (First, _) => Ok(Form::First),
+            (Last, _) => Ok(Form::Last),
+            (Join(_), _) if aggregate.distinct => Err(Cells::DistinctSequence),
+            (Join(_), _) => Err(Cells::Sequence),
+            (Sum, DataType::Int64) => Ok(Form::IntegerSum),
+            (Sum, DataType::Float64) if retracts => Err(Cells::ExactSum),
+            (Sum, DataType::Float64) => Ok(Form::FloatSum),
+            (Sum, _) => Ok(Form::DecimalSum),
+            (SquaredDeviations, _) if retracts => Err(Cells::ExactMoments),
+            (SquaredDeviations, _) => Ok(Form::Moments),
+            (Count | Function::Carry, _) => Ok(Form::Count),
+        };
+        let (form, cells) = (held.unwrap_or(Form::Cells), held.err());
+        Self { aggregate: aggregate.clone(), argument_type, index, form, cells, is_gated, offset }
+    }
+
+    pub fn is_flat(&self) -> bool {
+        self.cells.is_none() && !self.is_gated
+    }
+
+    fn words(&self) -> std::ops::Range<usize> {
+        self.offset..self.offset + self.form.width()
+    }
+}
+
+/// The layout of totals, and the operations on them.
+#[derive(Clone)]
+pub(crate) struct Accumulators {
+    pub all: Vec<Accumulator>,
+    /// Those that need only their words, and then how the others are fed.
+    flat: Vec<(Form, usize)>,
+    channels: Vec<Channel>,
+    /// For each result, its accumulator, and whether it is the carry of that.
+    results: Vec<(usize, bool)>,
+    usage: Usage,
+    has_sets: bool,
+    has_cells: bool,
+    pub words: usize,
+}
+
+impl Accumulators {
+    pub fn new(aggregates: &[Aggregate], input: &Schema, usage: Usage) -> Self {
+        let stateful = || aggregates.iter().filter(|aggregate| aggregate.function != Function::Carry);
+        let has_sets = stateful().any(|aggregate| Accumulator::new(aggregate, input, usage, 0, 0).is_gated);
+        let (mut all, mut words) = (Vec::new(), usize::from(has_sets));
+        for (index, aggregate) in stateful().enumerate() {
+            words = all.push_mut(Accumulator::new(aggregate, input, usage, index, words)).words().end;
+        }
+        let mut own = 0..;
+        let results = aggregates.iter().filter_map(|aggregate| {
+            let sum = Aggregate { function: Function::Sum, ..aggregate.clone() };
+            match aggregate.function {
+                Function::Carry => Some((stateful().position(|other| *other == sum)?, true)),
+                _ => Some((own.next()?, false)),
+            }
+        });
+        let flat = all.iter().filter(|it| it.is_flat()).map(|it| (it.form, it.offset)).collect();
+        Self {
+            flat,
+            channels: Channel::for_all(&all),
+            results: results.collect(),
+            has_cells: all.iter().any(|it| it.cells.is_some()),
+            all,
+            usage,
+            has_sets,
+            words,
+        }
+    }
+
+    pub fn retracts(&self) -> bool {
+        self.usage == Usage::Retracting
+    }
+
+    pub fn results(&self) -> usize {
+        self.results.len()
+    }
+
+    /// Whether totals are no more than their words.
+    #[inline]
+    pub fn is_flat(&self) -> bool {
+        self.channels.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn empty(&self, scope: u64) -> Totals {
+        Totals::zero(self.words, scope)
+    }
+
+    /// The totals whose words are the key's from `first` on.
+    #[inline(always)]
+    pub fn load(&self, state: &KeyState, first: usize) -> Totals {
+        Totals::new(&state.words()[first..][..self.words], 0)
     }
 
     #[inline]
-    fn write_result(&self, (words, boxes): Cells, out: &mut Vec<u8>) {
-        match self.form {
-            Form::Count => out.extend_from_slice(&word_bytes(words[self.offset].cast_signed())),
-            Form::Boxed => boxes[self.offset].write_result(self, out),
-            form => form.write_result(&words[self.offset..], out),
+    pub fn store(&self, state: &mut KeyState, first: usize, totals: &Totals) {
+        state.words_mut()[first..][..self.words].copy_from_slice(&totals.words);
+    }
+
+    /// Has the new totals in the key's words from `first` on keep their distinct values in sets. They must then
+    /// be neither merged nor cleared, but emptied by taking rows back or dropped with their namespace.
+    #[inline(always)]
+    pub fn use_sets(&self, state: &mut KeyState, first: usize) {
+        if self.has_sets && state.words()[first + SETS] == 0 {
+            state.words_mut()[first + SETS] = state.new_id();
         }
     }
 
-    fn argument(&self, batch: &RecordBatch) -> Result<Argument> {
-        let column = self.aggregate.argument.map(|index| batch.column(index));
-        let mut counted = column.and_then(|column| column.logical_nulls());
-        if let Some(filter) = self.aggregate.filter.map(|index| batch.column(index).as_boolean()) {
-            let passed = NullBuffer::union(filter.nulls(), Some(&NullBuffer::new(filter.values().clone())));
-            counted = NullBuffer::union(counted.as_ref(), passed.as_ref());
+    /// Adds a row to the totals of `scope`, in the key's words from `first` on, or takes it back.
+    #[inline(always)]
+    pub fn change(
+        &self,
+        state: &mut KeyState,
+        (first, scope): (usize, u64),
+        (arguments, row): (&Arguments, usize),
+        position: u64,
+        adds: bool,
+    ) -> Result<()> {
+        match adds {
+            true => self.add_words(&mut state.words_mut()[first..], arguments, row, position),
+            false => self.retract_words(&mut state.words_mut()[first..], arguments, row),
         }
-        let values = match (self.form, column) {
-            (Form::Count, _) | (_, None) => Values::None,
-            (Form::IntegerSum | Form::Least | Form::Greatest | Form::First | Form::Last, Some(column)) => {
-                Values::Words(as_words(column)?)
+        if self.is_flat() {
+            Ok(())
+        } else {
+            self.change_cells_in(state, (first, scope), (arguments, row), position, if adds { 1 } else { -1 })
+        }
+    }
+
+    #[inline]
+    pub fn add(
+        &self,
+        state: &mut KeyState,
+        totals: &mut Totals,
+        row: Row,
+        position: u64,
+        class: Class,
+    ) -> Result<()> {
+        match row {
+            _ if class == Class::Counted => {}
+            Row::In(arguments, row) => self.add_words(&mut totals.words, arguments, row, position),
+            Row::Stored(bytes) => self.add_stored_words(&mut totals.words, bytes, position),
+        }
+        if self.is_flat() { Ok(()) } else { self.change_cells(state, totals, row, position, 1, class) }
+    }
+
+    #[inline(always)]
+    pub fn merge_words(&self, words: &mut [u64], other: &[u64]) {
+        self.flat.iter().for_each(|&(form, offset)| form.combine(&mut words[offset..], &other[offset..]));
+    }
+
+    pub fn merge(
+        &self,
+        state: &mut KeyState,
+        totals: &mut Totals,
+        other: &Totals,
+        class: Class,
+    ) -> Result<()> {
+        if class != Class::Counted {
+            self.merge_words(&mut totals.words, &other.words);
+        }
+        self.merge_cells(state, totals, other, 1, class)
+    }
+
+    /// Makes the folded aggregates as if they had seen no row.
+    fn reset_folded(&self, state: &mut KeyState, totals: &mut Totals) -> Result<()> {
+        self.flat.iter().for_each(|&(form, offset)| totals.words[offset..][..form.width()].fill(0));
+        let mut extremes = self.all.iter().filter(|it| it.cells == Some(Cells::Extreme));
+        extremes.try_for_each(|extreme| state.delete(&extreme.prefix(totals.scope)))
+    }
+
+    /// Removes the cells of totals that are no longer needed.
+    #[inline]
+    pub fn discard(&self, state: &mut KeyState, totals: &Totals) -> Result<()> {
+        if self.is_flat() { Ok(()) } else { state.remove_all(&totals.prefix()) }
+    }
+
+    /// Appends the value of each aggregate, encoded as a key. `write_cells` does so for one that has cells.
+    #[inline(always)]
+    fn write_each(
+        &self,
+        words: &[u64],
+        out: &mut Vec<u8>,
+        mut write_cells: impl FnMut(&Accumulator, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        for &(index, is_carry) in &self.results {
+            let accumulator @ &Accumulator { form, offset, .. } = &self.all[index];
+            match form {
+                Form::Count => out.extend_from_slice(&word_bytes(words[offset].cast_signed())),
+                Form::Cells => write_cells(accumulator, out)?,
+                _ if is_carry => out.extend(word_bytes(carry_of(&words[offset..]))),
+                form => form.write_result(&words[offset..], out),
             }
-            (Form::FloatSum | Form::Moments, Some(column)) => Values::Floats(column.as_primitive().clone()),
-            (Form::DecimalSum, Some(column)) => Values::Decimals(column.as_primitive().clone()),
-            (Form::Boxed, Some(column)) => {
-                Values::Encoded(Keys::encode(std::slice::from_ref(column), column.len())?)
+        }
+        Ok(())
+    }
+
+    /// The results of totals that have no cells.
+    #[inline]
+    pub fn write_from_words(&self, words: &[u64], out: &mut Vec<u8>) -> Result<()> {
+        self.write_each(words, out, |_, out| {
+            out.extend(crate::keys::NULL_KEY);
+            Ok(())
+        })
+    }
+
+    /// The results of the totals in the key's words from `first` on.
+    #[inline]
+    pub fn write_from_state(&self, state: &mut KeyState, first: usize, out: &mut Vec<u8>) -> Result<()> {
+        if !self.has_cells {
+            return self.write_from_words(&state.words()[first..], out);
+        }
+        self.write_each(&self.load(state, first).words, out, |accumulator, out| {
+            accumulator.write_cells(state, 0, None, out)
+        })
+    }
+
+    /// The folded aggregates also take in those of `earlier`.
+    #[inline]
+    pub fn write_results(
+        &self,
+        state: &mut KeyState,
+        totals: &Totals,
+        earlier: Option<&Totals>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let mut words = Totals::new(&totals.words, 0).words;
+        if let Some(earlier) = earlier {
+            for &(form, offset) in &self.flat {
+                words[offset..][..form.width()].copy_from_slice(&earlier.words[offset..][..form.width()]);
             }
-        };
-        Ok(Argument { counted: counted.map(NullBuffer::into_inner), values })
+            self.merge_words(&mut words, &totals.words);
+        }
+        self.write_each(&words, out, |accumulator, out| {
+            accumulator.write_cells(state, totals.scope, earlier.map(|it| it.scope), out)
+        })
     }
 }

@@ -1,9 +1,8 @@
 //! Joins. The two sides are brought to one shape and merged by a union, so a join has a single input:
 //! whether the row is of the right side, its time, its packed values, and then the key.
 
-mod lookup;
 mod symmetric;
-mod temporal;
+pub(crate) mod temporal;
 
 use std::sync::Arc;
 
@@ -11,11 +10,10 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBa
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, Schema, SchemaRef};
 
-pub use self::lookup::Lookup;
-pub use self::symmetric::{Join, Reach};
+pub use self::symmetric::{Join, JoinBounds};
 pub use self::temporal::TemporalJoin;
 use super::Expression;
-use super::keyed::Turn;
+use super::keyed::KeyContext;
 use crate::error::Result;
 use crate::flow::Rows;
 use crate::keys::{Keys, NULL_KEY, decode_rows};
@@ -33,6 +31,7 @@ impl Expression for Pack {
 }
 
 /// The two sides of a join. Its output is the left's columns, and then the right's.
+#[derive(Clone)]
 pub struct JoinInput {
     schemas: [SchemaRef; 2],
     joined: SchemaRef,
@@ -89,14 +88,14 @@ impl JoinInput {
     fn passing<'a>(
         &self,
         pairs: impl Iterator<Item = [&'a [u8]; 2]>,
-        turn: &mut Turn,
+        context: &mut KeyContext,
     ) -> Result<Option<Vec<bool>>> {
         let Some(condition) = &self.condition else { return Ok(None) };
         let rows: Vec<Vec<u8>> = pairs.map(|pair| pair.concat()).collect();
         if rows.is_empty() {
             return Ok(None);
         }
-        Ok(Some(turn.holds(
+        Ok(Some(context.holds(
             condition.as_ref(),
             &decode_rows(rows.iter().map(Vec::as_slice).collect(), &self.joined)?,
         )))
@@ -104,7 +103,7 @@ impl JoinInput {
 }
 
 /// The rows whose key can equal another.
-fn all_present(columns: &[ArrayRef]) -> Option<NullBuffer> {
+pub(crate) fn all_present(columns: &[ArrayRef]) -> Option<NullBuffer> {
     columns.iter().fold(None, |present, column| {
         let is_number = match column.data_type() {
             DataType::Float32 => {

@@ -1,56 +1,67 @@
-//! What the operators that work row by row on state for each key have in common: the order of rows and
-//! timers, the state's time to live, checkpoints and moves. Each supplies only a [`Logic`].
+//! What the operators with state for each key have in common: the order of rows and timers, the state's time to
+//! live, answers in parts, checkpoints and moves. Each supplies only a [`Logic`].
 //!
 //! Rows are held and emitted as encoded values, which can be joined by putting one after another.
 
+mod context;
 mod replica;
-mod store;
-mod timers;
+mod row_list;
 
-use std::sync::Arc;
+use std::any::Any;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use self::replica::Replica;
-use super::{Expression, Faults};
+pub use self::context::KeyContext;
+pub(crate) use self::replica::{Replica, store_for, touch};
+pub(crate) use self::row_list::RowList;
 use crate::error::Result;
-use crate::flow::{Change, Rows};
-use crate::operator::{Blueprint, Context, Guess, Kind, Operator};
-use crate::state::{Part, Signature};
+use crate::flow::Rows;
+use crate::keys::decode_rows;
+use crate::operator::{Context, Guess, Kind, Operator, OperatorFactory};
+use crate::state::{KeyGroupSnapshot, Signature};
+use crate::store::{KeyState, LikelyState, Store};
 
-pub trait Logic: Send + Sync + 'static {
-    /// That of one key. Checkpoints hold it.
-    type State: Default + Serialize + DeserializeOwned + Send;
-    /// The rows of a flow, made ready.
-    type Input;
+/// Each replica has its own. Checkpoints hold what it puts in a key's state, so that must keep its meaning.
+///
+/// A call that may emit many rows asks [`KeyContext::pauses`] between them. If so, it returns, and is made again.
+pub trait Logic: Send + 'static {
+    /// The rows of a batch, made ready.
+    type Input: Send;
 
     const NAME: &str;
-    /// How many pointers `warm` follows from the state.
-    const DEPTH: usize = 0;
+
+    /// How many words each key has.
+    fn words(&self) -> usize;
 
     fn prepare(&self, rows: &Rows) -> Result<Self::Input>;
 
-    fn on_row(&self, input: &Self::Input, row: usize, state: &mut Self::State, turn: &mut Turn)
-    -> Result<()>;
+    fn on_row(
+        &mut self,
+        input: &Self::Input,
+        row: usize,
+        state: &mut KeyState,
+        context: &mut KeyContext,
+    ) -> Result<()>;
 
     /// The watermark at which the key next has something to do.
-    fn due_ms(&self, state: &Self::State) -> Option<i64>;
+    fn due_ms(&self, state: &KeyState) -> Option<i64>;
 
     /// Does all that is due by `time_ms`.
-    fn on_timer(&self, time_ms: i64, state: &mut Self::State, turn: &mut Turn) -> Result<()>;
+    fn on_timer(&mut self, time_ms: i64, state: &mut KeyState, context: &mut KeyContext) -> Result<()>;
 
-    /// Fetches from memory what `on_row` will need, for each `depth` below [`Self::DEPTH`] in turn.
-    fn warm(&self, _input: &Self::Input, _row: usize, _state: &Self::State, _depth: usize) {}
+    /// Whether a key with nothing due can be forgotten.
+    fn is_spent(&self, state: &KeyState) -> bool;
 
-    /// The same, for `on_timer`.
-    fn warm_for_timer(&self, _state: &Self::State, _depth: usize) {}
+    /// How many times [`Self::warm`] is to be called for a row.
+    fn depth(&self) -> usize {
+        1
+    }
 
-    /// Whether even a few keys may hold more than the processor's cache.
-    fn has_large_keys(&self) -> bool {
-        false
+    /// Fetches from memory what `on_row` will need beyond the key's words.
+    #[inline]
+    fn warm(&self, _input: &Self::Input, _row: usize, state: LikelyState, _depth: usize) {
+        state.warm_tail();
     }
 
     /// If not, its timers only forget, and can be left until the key's next row or a convenient time.
@@ -58,20 +69,9 @@ pub trait Logic: Send + Sync + 'static {
         true
     }
 
-    /// Whether a key with nothing due can be forgotten.
-    fn is_spent(&self, state: &Self::State) -> bool;
-
-    /// Makes a forgotten key's state as good as new, for the next key.
-    fn clear(&self, state: &mut Self::State) {
-        *state = Self::State::default();
-    }
-
-    /// Brings a state that format 1 saved up to date.
-    fn upgrade(&self, _state: &mut Self::State) {}
-
     /// With no key, what it gives at the end if it is then holding nothing: one row of encoded values.
-    fn answer_to_nothing(&self) -> Option<Vec<u8>> {
-        None
+    fn answer_to_nothing(&self) -> Result<Option<Vec<u8>>> {
+        Ok(None)
     }
 
     /// How far ahead of the watermark its timers fire when every input is silent.
@@ -88,99 +88,71 @@ pub trait Logic: Send + Sync + 'static {
     fn show(&self, row: RecordBatch) -> Result<RecordBatch> {
         Ok(row)
     }
-}
 
-/// What a logic knows and can do while it handles one row or one timer.
-pub struct Turn<'a> {
-    pub(super) key: &'a [u8],
-    /// In force as the row arrives, or reached by the timer.
-    pub(super) watermark_ms: i64,
-    /// The watermark once the row has had its effect on it.
-    pub(super) settled_ms: i64,
-    pub(super) position: u64,
-    pub(super) change: Change,
-    /// The row is one half of an update whose other half has the same key.
-    pub(super) is_paired: bool,
-    /// Why the row is late. The logic may still use it.
-    pub(super) late: Option<String>,
-    emitted: &'a mut Emitted,
-}
-
-#[derive(Default)]
-struct Emitted {
-    bytes: Vec<u8>,
-    starts: Vec<usize>,
-    changes: Vec<Change>,
-    faults: Faults,
-    omits_replaced: bool,
-    scratch: Vec<u8>,
-}
-
-impl Emitted {
-    #[inline]
-    fn start(&mut self, change: Change) -> &mut Vec<u8> {
-        self.starts.push(self.bytes.len());
-        self.changes.push(change);
-        &mut self.bytes
-    }
-}
-
-impl Turn<'_> {
-    /// Whether each row passes. One on which the condition fails is rejected.
-    pub(super) fn holds(&mut self, condition: &dyn Expression, rows: &RecordBatch) -> Vec<bool> {
-        super::holds(condition, rows, &mut self.emitted.faults)
+    /// The rows that it has emitted since the last call, as a batch.
+    fn decode(&mut self, rows: Vec<&[u8]>, schema: &SchemaRef) -> Result<RecordBatch> {
+        decode_rows(rows, schema)
     }
 
-    /// Whether a row that is replaced must first be taken back.
-    pub(super) fn wants_replaced(&self) -> bool {
-        !self.emitted.omits_replaced
+    /// Puts any state that it holds itself into the store: all for a checkpoint, or else what memory is short for.
+    fn write_back(&mut self, _store: &mut Store, _is_checkpoint: bool) -> Result<()> {
+        Ok(())
     }
 
-    /// Room that keeps its capacity from turn to turn.
-    pub(super) fn scratch(&mut self) -> &mut Vec<u8> {
-        &mut self.emitted.scratch
-    }
-
-    /// Starts a row with `parts`. More values may be appended to what is returned.
-    #[inline]
-    pub(super) fn emit(&mut self, change: Change, parts: &[&[u8]]) -> &mut Vec<u8> {
-        let bytes = self.emitted.start(change);
-        parts.iter().for_each(|part| bytes.extend_from_slice(part));
-        bytes
+    /// Swaps such state of a key group for `other`, which came from another replica.
+    fn exchange(
+        &mut self,
+        _group: usize,
+        _other: Option<Box<dyn Any + Send>>,
+    ) -> Option<Box<dyn Any + Send>> {
+        None
     }
 }
 
 /// Where a logic stands in a job.
 #[derive(Clone)]
-pub struct Placing {
+pub struct KeyedConfig {
     pub keys: Vec<usize>,
     pub schema: SchemaRef,
     /// A key is forgotten once the watermark is this far past its last row.
     pub ttl_ms: Option<i64>,
-    /// Its only reader overwrites rows by key, and so needs no [`Change::Before`].
+    /// Its only reader overwrites rows by key, and so needs no [`crate::Change::Before`].
     pub is_overwritten: bool,
     pub signature: Signature,
 }
 
-pub struct Keyed<L>(Arc<L>, Placing);
+pub struct Keyed<L> {
+    pub(crate) logic: L,
+    pub(crate) config: KeyedConfig,
+}
 
 impl<L> Keyed<L> {
-    pub fn new(logic: L, placing: Placing) -> Self {
-        Self(Arc::new(logic), placing)
+    pub fn new(logic: L, config: KeyedConfig) -> Self {
+        Self { logic, config }
     }
 }
 
-impl<L: Logic> Blueprint for Keyed<L> {
+/// A logic that a plan can use. Its replicas are compiled in this crate, together with the store.
+pub trait BuiltIn: Logic + Sync {
+    fn replica(
+        &self,
+        config: KeyedConfig,
+        context: &Context,
+        saved: &[KeyGroupSnapshot],
+    ) -> Result<Box<dyn Operator>>;
+}
+
+impl<L: BuiltIn> OperatorFactory for Keyed<L> {
     fn name(&self) -> String {
         L::NAME.into()
     }
 
     fn kind(&self) -> Kind {
-        if self.1.keys.is_empty() { Kind::Serial } else { Kind::Keyed(self.1.keys.clone()) }
+        Kind::by(&self.config.keys)
     }
 
     fn schema(&self) -> SchemaRef {
-        self.1.schema.clone()
+        self.config.schema.clone()
     }
 
     fn guess(&self) -> Guess {
@@ -188,16 +160,16 @@ impl<L: Logic> Blueprint for Keyed<L> {
     }
 
     fn signature(&self) -> Option<Signature> {
-        Some(self.1.signature.clone())
+        Some(self.config.signature.clone())
     }
 
-    fn create(&self, context: &Context, saved: Vec<Part>) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Replica::new(self.0.clone(), self.1.clone(), context.identity.clone(), &saved)?))
+    fn create(&self, context: &Context, saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
+        self.logic.replica(self.config.clone(), context, &saved)
     }
 }
 
 /// The reason for a row that an operator takes only ahead of the watermark.
 pub(super) fn behind(time_ms: i64, watermark_ms: i64) -> String {
-    let [time, watermark] = [time_ms, watermark_ms].map(crate::aside::format_time);
+    let [time, watermark] = [time_ms, watermark_ms].map(crate::flow::format_time);
     format!("its time is {time}, and the watermark has reached {watermark}")
 }

@@ -3,26 +3,32 @@
 //! As on Flink, a greedy variable keeps every row that it can and never gives one back. Of the matches
 //! that start at one row the first to end is taken, once no match that starts earlier can still come.
 
-mod matcher;
+pub(crate) mod matcher;
 mod terms;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray};
+use arrow::array::{Array, AsArray, BooleanArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::Schema;
-use plimsoll_time::END_OF_TIME;
-use serde::{Deserialize, Serialize};
 
 use self::matcher::Matcher;
 pub use self::terms::{Navigation, Scope, Terms};
 use super::Expression;
-use super::aggregate::{Accumulators, Argument, Totals};
-use super::keyed::{Logic, Turn, behind};
+use super::aggregate::{Accumulators, Arguments, Usage};
+use super::keyed::{KeyContext, Logic, behind};
 use crate::error::Result;
 use crate::flow::Rows;
-use crate::keys::{Blob, Direction, Keys};
+use crate::keys::{Direction, Keys, MapKey, ShortKey, put_field};
+use crate::store::KeyState;
+
+/// A key's words: how many rows have come, the time of the first that waits, and when its matcher is next due.
+/// Its value is the matcher, unless that has no runs.
+const ARRIVALS: usize = 0;
+const FIRST_WAITING: usize = 1;
+const MATCHER_DUE: usize = 2;
+/// Its cells of waiting rows, by time, tiebreak and arrival.
+const WAITING: u8 = 0;
 
 pub struct PatternVariable {
     pub name: String,
@@ -44,7 +50,7 @@ pub enum Skip {
     ToLast(usize),
 }
 
-/// Its output is the keys, and then the terms of the measures.
+/// Gives the keys, and then the terms of the measures.
 pub struct Pattern {
     /// With none, rows are taken as they arrive.
     pub time: Option<usize>,
@@ -62,50 +68,69 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn logic(self, input: &Schema) -> impl Logic + use<> {
-        let accumulators =
-            self.scopes.iter().map(|scope| Accumulators::new(&scope.aggregates, input, false)).collect();
-        Recognizer { pattern: self, accumulators }
+    pub fn logic(self, input: &Schema) -> Recognizer {
+        let accumulators = self
+            .scopes
+            .iter()
+            .map(|scope| Accumulators::new(&scope.aggregates, input, Usage::Adding))
+            .collect();
+        Recognizer { pattern: Arc::new(self), accumulators }
     }
 }
 
-struct Recognizer {
-    pattern: Pattern,
+/// A row is held as fields: a bit for each variable whose own condition it passes, its held columns, and its
+/// arguments for each scope.
+#[derive(Clone)]
+pub struct Recognizer {
+    pattern: Arc<Pattern>,
     /// One for each scope.
-    accumulators: Vec<Accumulators>,
+    pub(crate) accumulators: Vec<Accumulators>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Event {
-    time_ms: i64,
-    tiebreak: Blob,
-    /// A bit for each variable whose own condition it passes.
-    passes: u64,
-    held: Vec<Blob>,
-    /// For each scope.
-    totals: Vec<Totals>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Sequence {
-    /// In their order.
-    waiting: VecDeque<Event>,
-    matcher: Matcher,
-}
-
-struct Input {
+pub struct Input {
     times: Option<ScalarBuffer<i64>>,
     tiebreaks: Keys,
     own_conditions: Vec<Option<BooleanArray>>,
     held: Vec<Keys>,
-    arguments: Vec<Vec<Argument>>,
+    arguments: Vec<Arguments>,
+}
+
+impl Recognizer {
+    pub(crate) fn hold(state: &mut KeyState, time_ms: i64, tiebreak: &[u8], row: &[u8]) -> Result<()> {
+        let key = MapKey::of([
+            &ShortKey::new(WAITING).time(time_ms),
+            tiebreak,
+            &ShortKey::default().number(state.count_up(ARRIVALS, 0)),
+        ]);
+        state.set_time(
+            FIRST_WAITING,
+            Some(state.time(FIRST_WAITING).map_or(time_ms, |first_ms| first_ms.min(time_ms))),
+        );
+        state.put(&key, &[row])
+    }
+
+    pub(crate) fn store(&self, matcher: &Matcher, state: &mut KeyState, buffer: &mut Vec<u8>) -> Result<()> {
+        state.set_time(MATCHER_DUE, matcher.due_ms(&self.pattern));
+        buffer.clear();
+        if !matcher.is_idle() {
+            *buffer = postcard::to_extend(matcher, std::mem::take(buffer))?;
+        }
+        state.set_value(&[buffer])
+    }
+}
+
+fn matcher_of(state: &KeyState) -> Result<Matcher> {
+    Ok(if state.value().is_empty() { Matcher::default() } else { postcard::from_bytes(state.value())? })
 }
 
 impl Logic for Recognizer {
-    type State = Sequence;
     type Input = Input;
 
     const NAME: &str = "match";
+
+    fn words(&self) -> usize {
+        MATCHER_DUE + 1
+    }
 
     fn prepare(&self, rows: &Rows) -> Result<Input> {
         let (pattern, columns, len) = (&self.pattern, rows.batch.columns(), rows.len());
@@ -129,53 +154,66 @@ impl Logic for Recognizer {
         })
     }
 
-    fn on_row(&self, input: &Input, row: usize, sequence: &mut Sequence, turn: &mut Turn) -> Result<()> {
-        let time_ms = input.times.as_ref().map_or(0, |times| times[row]);
-        if input.times.is_some() && time_ms < turn.watermark_ms {
-            turn.late = Some(behind(time_ms, turn.watermark_ms));
+    fn on_row(
+        &mut self,
+        input: &Input,
+        row: usize,
+        state: &mut KeyState,
+        context: &mut KeyContext,
+    ) -> Result<()> {
+        let time_ms = input.times.as_ref().map(|times| times[row]);
+        if let Some(time_ms) = time_ms.filter(|&time_ms| time_ms < context.watermark_ms) {
+            context.set_late(behind(time_ms, context.watermark_ms));
             return Ok(());
         }
-        let passes = |own: &Option<BooleanArray>| {
-            own.as_ref().is_none_or(|own| arrow::array::Array::is_valid(own, row) && own.value(row))
-        };
-        let event = Event {
-            time_ms,
-            tiebreak: input.tiebreaks.get(row).into(),
-            passes: input.own_conditions.iter().rev().fold(0, |bits, own| bits << 1 | u64::from(passes(own))),
-            held: input.held.iter().map(|values| values.get(row).into()).collect(),
-            totals: self
-                .accumulators
-                .iter()
-                .zip(&input.arguments)
-                .map(|(scope, arguments)| scope.of_row(arguments, row))
-                .collect(),
-        };
-        if input.times.is_none() {
-            return sequence.matcher.take(self, event, turn);
-        }
-        let place = sequence
-            .waiting
-            .partition_point(|other| (other.time_ms, &other.tiebreak) <= (time_ms, &event.tiebreak));
-        sequence.waiting.insert(place, event);
-        Ok(())
+        let passes =
+            |own: &Option<BooleanArray>| own.as_ref().is_none_or(|own| own.is_valid(row) && own.value(row));
+        let passes =
+            input.own_conditions.iter().rev().fold(0, |bits, own| bits << 1 | u64::from(passes(own)));
+        context.with_buffers(|context, fields, spare| {
+            put_field(fields, &[&passes.to_le_bytes()]);
+            input.held.iter().for_each(|values| put_field(fields, &[values.get(row)]));
+            for (scope, arguments) in self.accumulators.iter().zip(&input.arguments) {
+                spare.clear();
+                scope.write_row(arguments, row, spare);
+                put_field(fields, &[spare]);
+            }
+            let Some(time_ms) = time_ms else {
+                let mut matcher = matcher_of(state)?;
+                matcher.take(self, 0, fields, state, context)?;
+                return self.store(&matcher, state, spare);
+            };
+            Self::hold(state, time_ms, input.tiebreaks.get(row), fields)
+        })
     }
 
-    fn due_ms(&self, sequence: &Sequence) -> Option<i64> {
-        let next_row_ms = sequence.waiting.front().map(|event| event.time_ms + 1);
-        let at_end = sequence.matcher.holds_back_matches().then_some(END_OF_TIME);
-        [next_row_ms, sequence.matcher.deadline_ms(&self.pattern), at_end].into_iter().flatten().min()
+    fn due_ms(&self, state: &KeyState) -> Option<i64> {
+        [state.time(FIRST_WAITING).map(|time_ms| time_ms + 1), state.time(MATCHER_DUE)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
-    fn on_timer(&self, time_ms: i64, sequence: &mut Sequence, turn: &mut Turn) -> Result<()> {
-        while let Some(event) = sequence.waiting.pop_front_if(|event| event.time_ms < time_ms) {
-            sequence.matcher.expire(self, event.time_ms, turn)?;
-            sequence.matcher.take(self, event, turn)?;
-        }
-        sequence.matcher.expire(self, time_ms, turn)
+    fn on_timer(&mut self, time_ms: i64, state: &mut KeyState, context: &mut KeyContext) -> Result<()> {
+        let mut matcher = matcher_of(state)?;
+        context.with_buffers(|context, row, _| {
+            while let Some(row_ms) =
+                state.time(FIRST_WAITING).filter(|&row_ms| row_ms < time_ms && !context.pauses())
+            {
+                let next_ms = state.pop_first_timed(WAITING, |held| held.clone_into(row))?;
+                state.set_time(FIRST_WAITING, next_ms);
+                matcher.expire(self, row_ms, state, context)?;
+                matcher.take(self, row_ms, row, state, context)?;
+            }
+            if !context.is_paused() {
+                matcher.expire(self, time_ms, state, context)?;
+            }
+            self.store(&matcher, state, row)
+        })
     }
 
-    fn is_spent(&self, sequence: &Sequence) -> bool {
-        sequence.matcher.is_idle()
+    fn is_spent(&self, state: &KeyState) -> bool {
+        state.value().is_empty()
     }
 
     fn lead_in_silence_ms(&self) -> i64 {

@@ -23,5 +23,7 @@ pub struct Scope {
 /// The columns are the navigations, and then the aggregates of every scope.
 pub struct Terms {
     pub navigations: Vec<Navigation>,
+    /// If not, the aggregates are left NULL.
+    pub reads_aggregates: bool,
     pub schema: SchemaRef,
 }

@@ -1,6 +1,5 @@
 //! The rows that a sort is holding: in memory up to a budget, and in sorted runs on disk beyond it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -10,19 +9,31 @@ use serde_bytes::ByteBuf;
 
 use super::Sort;
 use super::payloads::{Handle, Payloads};
-use super::run::{RunPlace, RunWriter, read_block};
+
 use crate::error::Result;
-use crate::state::{Attachment, batch_from_bytes, batch_to_bytes};
+use crate::memory::Charge;
+use crate::operator::Context;
+use crate::state::{StateFile, batch_from_bytes, batch_to_bytes};
+use crate::store::Storage;
 
 /// This many runs of one level are merged into one, which bounds open files and blocks in memory.
 const FAN_IN: usize = 32;
-const BLOCK_BYTES: usize = 256 << 10;
+
 /// Memory that batches may pin beyond twice the need before their rows are packed together.
 const SLACK_BYTES: usize = 8 << 20;
 
+/// How far a run has been read.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+struct RunPlace {
+    block_offset: u64,
+    row: usize,
+    /// How many merges the rows have been through.
+    level: u32,
+}
+
 /// A run on disk, and the block of it that is in memory.
 struct Cursor {
-    run: Arc<Attachment>,
+    run: Arc<StateFile>,
     place: RunPlace,
     next_block_offset: u64,
     first_handle: Handle,
@@ -43,7 +54,8 @@ pub(super) struct HeldState {
 
 pub(super) struct Held {
     sort: Sort,
-    spill_folder: PathBuf,
+    storage: Storage,
+    charge: Charge,
     pub payloads: Payloads,
     buffer: ReorderBuffer<Handle>,
     /// Oldest first, which is also the order of their rows on a tie.
@@ -55,11 +67,15 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub fn new(sort: Sort, spill_folder: PathBuf) -> Self {
+    pub fn new(mut sort: Sort, context: &Context) -> Self {
+        let storage = context.storage.clone();
+        // Packing or spilling the rows copies them, and several runs may be open.
+        sort.memory_bytes = sort.memory_bytes.min(storage.budget.limit_bytes() / 3);
         let payloads = Payloads::default();
         Self {
             sort,
-            spill_folder,
+            charge: context.charge(),
+            storage,
             payloads,
             buffer: ReorderBuffer::default(),
             cursors: Vec::new(),
@@ -122,8 +138,8 @@ impl Held {
         Ok(())
     }
 
-    fn open_run(&mut self, index: usize, run: Arc<Attachment>, place: RunPlace) -> Result<()> {
-        if let Some((batch, next_block_offset)) = read_block(&run, place.block_offset)? {
+    fn open_run(&mut self, index: usize, run: Arc<StateFile>, place: RunPlace) -> Result<()> {
+        if let Some((batch, next_block_offset)) = run.read_batch(place.block_offset)? {
             let (first_handle, orders) = self.admit(&batch);
             (0..place.row).for_each(|row| self.payloads.discard(first_handle.plus(row)));
             self.cursors.insert(index, Cursor { run, place, next_block_offset, first_handle, orders });
@@ -142,8 +158,12 @@ impl Held {
     pub fn keep_within_budget(&mut self) -> Result<()> {
         let retained = self.payloads.retained_bytes.saturating_sub(self.cursor_bytes);
         let needed = self.payloads.needed_bytes.saturating_sub(self.cursor_needed_bytes);
-        let over_budget = retained > self.sort.memory_bytes;
-        if over_budget && needed > self.sort.memory_bytes / 3 && !self.buffer.is_empty() {
+        self.charge.set(self.payloads.retained_bytes);
+        // Where other operators hold state too, the sort may have to make do with less.
+        let is_crowded = self.storage.budget.is_far_exceeded();
+        let memory_bytes = self.sort.memory_bytes / if is_crowded { 4 } else { 1 };
+        let over_budget = retained > memory_bytes;
+        if over_budget && needed > memory_bytes / 3 && !self.buffer.is_empty() {
             self.spill()
         } else if over_budget || retained > 2 * needed + SLACK_BYTES {
             self.pack().map(drop)
@@ -156,7 +176,8 @@ impl Held {
     fn drain(&mut self, first_run: usize, mut take: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let rows_held =
             self.buffer.len() + self.cursors.iter().map(|cursor| cursor.orders.len()).sum::<usize>();
-        let block_rows = (BLOCK_BYTES * rows_held / self.payloads.needed_bytes.max(1)).max(1);
+        let block_bytes = self.storage.budget.part_bytes() / 4;
+        let block_rows = (block_bytes * rows_held / self.payloads.needed_bytes.max(1)).max(1);
         let drained = self.cursors.split_off(first_run);
         let untouched = std::mem::replace(&mut self.cursors, drained);
         let mut handles = Vec::new();
@@ -203,22 +224,21 @@ impl Held {
         {
             (first_run, level) = (earlier, level + 1);
         }
-        let folder = self.spill_folder.clone();
-        let mut writer = RunWriter::new(&folder)?;
-        self.drain(first_run, |batch| writer.write(&batch))?;
-        self.open_run(first_run, writer.finish(), RunPlace { level, ..RunPlace::default() })?;
+        let (file, budget) = (self.storage.files.create()?, self.storage.budget.clone());
+        self.drain(first_run, |batch| file.append_batch(&batch).map(|bytes| budget.note_spilled(bytes)))?;
+        self.open_run(first_run, file, RunPlace { level, ..RunPlace::default() })?;
         self.measure_cursors();
         Ok(())
     }
 
-    pub fn save(&mut self) -> Result<(HeldState, Vec<Arc<Attachment>>)> {
+    pub fn save(&mut self) -> Result<(HeldState, Vec<Arc<StateFile>>)> {
         let batches =
             self.pack()?.iter().map(|batch| Ok(batch_to_bytes(batch)?.into())).collect::<Result<_>>()?;
         let (runs, files) = self.cursors.iter().map(|cursor| (cursor.place, cursor.run.clone())).unzip();
         Ok((HeldState { batches, runs }, files))
     }
 
-    pub fn restore(&mut self, state: HeldState, files: &[Arc<Attachment>]) -> Result<()> {
+    pub fn restore(&mut self, state: HeldState, files: &[Arc<StateFile>]) -> Result<()> {
         for (place, run) in state.runs.into_iter().zip(files) {
             self.open_run(self.cursors.len(), run.clone(), place)?;
         }

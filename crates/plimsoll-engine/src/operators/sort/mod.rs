@@ -5,7 +5,6 @@
 
 mod held;
 mod payloads;
-mod run;
 
 use std::sync::Arc;
 
@@ -15,13 +14,12 @@ use serde::{Deserialize, Serialize};
 
 use self::held::Held;
 use self::payloads::Handle;
-use crate::aside::{Verdict, format_time};
 use crate::error::Result;
-use crate::flow::{Flow, Mark, Rows};
+use crate::flow::{Mark, Rows, StreamBatch, Verdict, format_time};
 use crate::gather;
 use crate::keys::{Direction, Keys};
-use crate::operator::{Blueprint, Context, Guess, Identity, Kind, Operator};
-use crate::state::{Part, Signature};
+use crate::operator::{Context, Guess, Identity, Kind, Operator, OperatorFactory};
+use crate::state::{KeyGroupSnapshot, Signature};
 
 pub const DEFAULT_SORT_MEMORY_BYTES: usize = 48 << 20;
 
@@ -58,7 +56,7 @@ impl Sort {
     }
 }
 
-impl Blueprint for Sort {
+impl OperatorFactory for Sort {
     fn name(&self) -> String {
         "sort".into()
     }
@@ -79,8 +77,8 @@ impl Blueprint for Sort {
         Guess::new(25.0, 1.0)
     }
 
-    fn create(&self, context: &Context, saved: Vec<Part>) -> Result<Box<dyn Operator>> {
-        let mut held = Held::new(self.clone(), context.spill_folder.clone());
+    fn create(&self, context: &Context, saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
+        let mut held = Held::new(self.clone(), context);
         let mut progress = Progress { due: i64::MIN, last_left: i64::MIN, last_tiebreak: Vec::new() };
         if let Some(part) = saved.first() {
             let held_state;
@@ -94,6 +92,7 @@ impl Blueprint for Sort {
             held,
             progress,
             rows_per_flow: context.rows_per_flow,
+            bytes_per_flow: 2 * context.storage.budget.part_bytes(),
             current: None,
         }))
     }
@@ -109,7 +108,7 @@ struct Progress {
 
 /// A flow that has not been answered in full.
 struct Current {
-    flow: Flow,
+    flow: StreamBatch,
     steps: Arc<[Mark]>,
     first_handle: Handle,
     orders: Vec<i64>,
@@ -123,6 +122,7 @@ struct Sorter {
     held: Held,
     progress: Progress,
     rows_per_flow: usize,
+    bytes_per_flow: usize,
     current: Option<Current>,
 }
 
@@ -131,10 +131,11 @@ struct Sorter {
 struct Leaving {
     handles: Vec<Handle>,
     positions: Vec<u64>,
+    bytes: usize,
 }
 
 impl Sorter {
-    fn answer(&mut self, mut current: Current) -> Result<Flow> {
+    fn answer(&mut self, mut current: Current) -> Result<StreamBatch> {
         let (steps, positions) = (current.steps.clone(), current.flow.rows.positions.clone());
         let mut leaving = Leaving::default();
         let mut paused_at = None;
@@ -173,8 +174,11 @@ impl Sorter {
     fn release(&mut self, mark: &Mark, leaving: &mut Leaving) -> Result<bool> {
         let due = mark.watermark_ms.saturating_mul(2).saturating_add(mark.after_silence.into());
         self.progress.due = self.progress.due.max(due);
-        while leaving.handles.len() < self.rows_per_flow {
+        while leaving.handles.len() < self.rows_per_flow && leaving.bytes < self.bytes_per_flow {
             let Some(order) = self.held.pop_earliest(due, &mut leaving.handles)? else { return Ok(true) };
+            let first = leaving.positions.len();
+            leaving.bytes += (leaving.handles.len() - first)
+                * self.held.payloads.slot(leaving.handles[first]).bytes_per_row;
             leaving.positions.resize(leaving.handles.len(), mark.position);
             self.note_left(order, leaving)?;
         }
@@ -215,7 +219,7 @@ impl Sorter {
 }
 
 impl Operator for Sorter {
-    fn process(&mut self, flow: Flow) -> Result<Flow> {
+    fn process(&mut self, flow: StreamBatch) -> Result<StreamBatch> {
         gather::warm(&flow.rows.batch);
         let (first_handle, orders) = self.held.admit(&flow.rows.batch);
         self.answer(Current {
@@ -232,12 +236,12 @@ impl Operator for Sorter {
         self.current.is_some()
     }
 
-    fn more(&mut self) -> Result<Option<Flow>> {
+    fn more(&mut self) -> Result<Option<StreamBatch>> {
         self.current.take().map(|current| self.answer(current)).transpose()
     }
 
-    fn save(&mut self) -> Result<Vec<Part>> {
+    fn save(&mut self) -> Result<Vec<KeyGroupSnapshot>> {
         let (held, files) = self.held.save()?;
-        Ok(vec![Part { files, ..Part::encode(0, &(&self.progress, held))? }])
+        Ok(vec![KeyGroupSnapshot { files, ..KeyGroupSnapshot::encode(0, &(&self.progress, held))? }])
     }
 }

@@ -3,6 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
+use crate::batch::bytes_of;
 use crate::error::Result;
 use crate::gather::gather;
 use crate::keys::Keys;
@@ -29,7 +30,7 @@ pub(super) struct Slot {
     pub tiebreaks: Option<Keys>,
     rows_held: usize,
     bytes: usize,
-    bytes_per_row: usize,
+    pub bytes_per_row: usize,
 }
 
 #[derive(Default)]
@@ -50,12 +51,11 @@ impl Payloads {
         if rows == 0 {
             return Handle::default();
         }
-        let data_bytes: usize =
-            batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum();
+
         let bytes = batch.get_array_memory_size()
             + batch.num_columns() * OVERHEAD_BYTES_PER_COLUMN
             + rows * ENTRY_BYTES;
-        let bytes_per_row = data_bytes / rows + ENTRY_BYTES;
+        let bytes_per_row = bytes_of(batch) / rows + ENTRY_BYTES;
         self.retained_bytes += bytes;
         self.needed_bytes += bytes_per_row * rows;
         let slot = self.free.pop().unwrap_or_else(|| {

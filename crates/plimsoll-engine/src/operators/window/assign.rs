@@ -5,10 +5,10 @@ use arrow::datatypes::SchemaRef;
 
 use super::{Windows, bound_columns, wall_times};
 use crate::error::Result;
-use crate::flow::Flow;
-use crate::operator::{Blueprint, Context, Kind, Operator};
+use crate::flow::StreamBatch;
+use crate::operator::{Context, Kind, Operator, OperatorFactory};
 use crate::operators::PerFlow;
-use crate::state::Part;
+use crate::state::KeyGroupSnapshot;
 use crate::zone::Zone;
 
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub struct AssignWindows {
 }
 
 impl AssignWindows {
-    fn process(&self, mut flow: Flow) -> Result<Flow> {
+    fn process(&self, mut flow: StreamBatch) -> Result<StreamBatch> {
         let (mut from, mut ends) = (Vec::new(), Vec::new());
         for (row, &time) in wall_times(&flow.rows, self.time_column, self.zone).iter().enumerate() {
             let row_ends = self.windows.first_end(time)..=self.windows.last_end(time);
@@ -37,7 +37,7 @@ impl AssignWindows {
     }
 }
 
-impl Blueprint for AssignWindows {
+impl OperatorFactory for AssignWindows {
     fn name(&self) -> String {
         "assign-windows".into()
     }
@@ -54,7 +54,7 @@ impl Blueprint for AssignWindows {
         (column + 3 < self.schema.fields().len()).then_some(column)
     }
 
-    fn create(&self, _context: &Context, _saved: Vec<Part>) -> Result<Box<dyn Operator>> {
+    fn create(&self, _context: &Context, _saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>> {
         let assign = self.clone();
         Ok(Box::new(PerFlow(move |flow| assign.process(flow))))
     }

@@ -1,14 +1,14 @@
 //! The accumulators of a pane's keys side by side, while those are a few thousand numbers.
 //!
 //! Spread over the tables of their key groups, even a thousand keys overflow the processor's first cache.
-//! Each is copied here at its first row, and copied back before anything else reads the tables.
+//! Each is copied here at its first row, and copied back before anything else reads the store.
 
 use std::ops::Range;
 
-use super::Input;
-use super::table::Tables;
-use crate::keys::{self, WordKey, group_of};
-use crate::operators::aggregate::Accumulators;
+use crate::error::Result;
+use crate::keys::{self, WordKey, word_bytes};
+use crate::operators::aggregate::{Accumulators, Arguments};
+use crate::store::Store;
 
 const MAX_KEYS: usize = 4096;
 /// Most cells are empty, so that a lookup seldom takes a branch that was not predicted.
@@ -16,34 +16,36 @@ const CELLS_PER_KEY: usize = 4;
 const MIN_CELLS: usize = 16;
 const EMPTY: u16 = u16::MAX;
 
-#[derive(Default)]
 pub(super) struct Front {
+    pane: i64,
     /// Places in `numbers`, by linear probing. There are none, or a power of two.
     cells: Vec<u16>,
     numbers: Vec<u64>,
     words: Vec<u64>,
-    /// The key group of each, and its slot in that group's table.
-    homes: Vec<(usize, usize)>,
 }
 
 impl Front {
+    pub fn new(pane: i64) -> Self {
+        Self { pane, cells: Vec::new(), numbers: Vec::new(), words: Vec::new() }
+    }
+
     /// Returns the rows that it had no room for.
     pub fn add(
         &mut self,
-        tables: &mut Tables,
-        keys: &[WordKey],
-        input: &Input,
+        store: &mut Store,
+        (keys, arguments, positions): (&[WordKey], &Arguments, &[u64]),
         rows: Range<usize>,
         shape: &Accumulators,
-    ) -> Range<usize> {
-        let positions = &input.rows.positions[rows.clone()];
-        for ((row, key), &position) in rows.clone().zip(&keys[rows.clone()]).zip(positions) {
-            let Some(place) = self.find(number_of(key)).or_else(|| self.take_in(tables, key, shape)) else {
-                return row..rows.end;
+    ) -> Result<Range<usize>> {
+        for ((row, key), &position) in rows.clone().zip(&keys[rows.clone()]).zip(&positions[rows.clone()]) {
+            let place = match self.find(number_of(key)) {
+                Some(place) => place,
+                None if self.numbers.len() < MAX_KEYS => self.take_in(store, key)?,
+                None => return Ok(row..rows.end),
             };
-            shape.update((&mut self.words[place * shape.words..], &mut []), &input.arguments, row, position);
+            shape.add_words(&mut self.words[place * shape.words..], arguments, row, position);
         }
-        rows.end..rows.end
+        Ok(rows.end..rows.end)
     }
 
     /// The cells that `number` may be in, in turn.
@@ -66,20 +68,16 @@ impl Front {
     }
 
     #[cold]
-    fn take_in(&mut self, tables: &mut Tables, key: &WordKey, shape: &Accumulators) -> Option<usize> {
-        let place = Some(self.numbers.len()).filter(|&len| len < MAX_KEYS)?;
-        let hash = keys::hash(key);
-        let table = tables[group_of(hash)].get_or_insert_default();
-        let slot = table.slot(key, hash as u32, shape);
-        self.words.extend_from_slice(&table.cells(slot, shape).0[..shape.words]);
-        self.homes.push((group_of(hash), slot));
+    fn take_in(&mut self, store: &mut Store, key: &WordKey) -> Result<usize> {
+        let place = self.numbers.len();
+        self.words.extend_from_slice(store.open(self.pane, key, keys::hash(key))?.words());
         self.numbers.push(number_of(key));
         if self.cells.len() < CELLS_PER_KEY * self.numbers.len() {
             self.cells = vec![EMPTY; MIN_CELLS.max(2 * self.cells.len())];
             (0..place).for_each(|earlier| self.put(earlier));
         }
         self.put(place);
-        Some(place)
+        Ok(place)
     }
 
     fn put(&mut self, place: usize) {
@@ -88,12 +86,13 @@ impl Front {
         }
     }
 
-    pub fn give_back(&mut self, tables: &mut Tables, shape: &Accumulators) {
-        let Self { words, homes, .. } = std::mem::take(self);
-        for (place, (group, slot)) in homes.into_iter().enumerate() {
-            let (cells, _) = tables[group].get_or_insert_default().cells_mut(slot, shape);
-            cells[..shape.words].copy_from_slice(&words[place * shape.words..][..shape.words]);
+    pub fn give_back(self, store: &mut Store, shape: &Accumulators) -> Result<()> {
+        for (place, number) in self.numbers.into_iter().enumerate() {
+            let key = word_bytes(number.cast_signed() ^ i64::MIN);
+            let mut state = store.open(self.pane, &key, keys::hash(&key))?;
+            state.words_mut().copy_from_slice(&self.words[place * shape.words..][..shape.words]);
         }
+        Ok(())
     }
 }
 

@@ -32,6 +32,13 @@ impl Windows {
         step
     }
 
+    /// How many panes the longest window has.
+    pub(super) fn panes(self) -> i64 {
+        let (Self::Hop { size, .. } | Self::Cumulate { size, .. }) = self;
+        let pane = self.pane(0);
+        size / (pane.end - pane.start)
+    }
+
     /// The pane that holds `time`: a span that no window's start or end cuts.
     pub(super) fn pane(self, time: i64) -> std::ops::Range<i64> {
         let (Self::Hop { slide: step, size, offset } | Self::Cumulate { step, size, offset }) = self;

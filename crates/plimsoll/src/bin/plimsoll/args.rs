@@ -62,6 +62,10 @@ pub struct RunArgs {
     /// Look ahead in the input, so that no row is late
     #[arg(long)]
     pub exact: bool,
+    /// The most memory that the process may take, from 64MB. State beyond it goes to disk [default: half of what the
+    /// machine or its cgroup allows]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    pub memory: Option<usize>,
     #[command(flatten)]
     pub common: CommonArgs,
     #[command(flatten)]
@@ -152,6 +156,10 @@ pub struct CommonArgs {
     pub summary: Option<PathBuf>,
     #[command(flatten)]
     pub ui: crate::ui::UiArgs,
+}
+
+fn parse_memory(text: &str) -> Result<usize, String> {
+    plimsoll::internal::checked_memory(parse_size(text)?)
 }
 
 fn parse_threads(text: &str) -> Result<NonZero<usize>, String> {

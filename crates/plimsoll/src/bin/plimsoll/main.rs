@@ -30,11 +30,13 @@ use crate::args::{Cli, Command};
 
 fn main() -> ExitCode {
     let Cli { command, log_format } = Cli::parse();
-    // The processes that the autoscaler starts would go without them for good.
-    if matches!(command, Command::Autoscale(_)) {
-        allocator::allow_huge_pages();
-    } else {
-        allocator::allow_huge_pages_soon();
+    match &command {
+        // The processes that the autoscaler starts would go without them for good.
+        Command::Autoscale(_) => allocator::allow_huge_pages(),
+        Command::Run(args) if args.memory.is_some_and(|bytes| bytes < allocator::AMPLE_BYTES) => {
+            allocator::spare_memory()
+        }
+        _ => allocator::allow_huge_pages_soon(),
     }
     console::start_logging(log_format);
     let result = match command {

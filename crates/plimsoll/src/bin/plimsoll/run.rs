@@ -31,7 +31,7 @@ pub fn run(args: RunArgs) -> Result<(), Failure> {
         graph.files().iter().map(AsRef::as_ref),
     )?;
     session::apply(&args.common, &args.job.file_stem().unwrap_or_default().to_string_lossy(), &mut options);
-    (options.state_folder, options.exact) = (args.state, args.exact);
+    (options.state_folder, options.exact, options.memory_bytes) = (args.state, args.exact, args.memory);
     let name = args.job.file_name().unwrap_or_default().to_string_lossy();
     session::run(Some(&name), graph, &options, &args.common, true)
 }

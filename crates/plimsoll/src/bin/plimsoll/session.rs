@@ -19,10 +19,11 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// `name` starts the default names of the late and reject files.
 pub fn apply(common: &CommonArgs, name: &str, options: &mut Options) {
     common.tuning.apply(options);
-    options.ledger.late_file = common.late.clone().unwrap_or_else(|| format!("{name}.late.jsonl").into());
-    options.ledger.rejects_file =
+    options.dead_letters.late_file =
+        common.late.clone().unwrap_or_else(|| format!("{name}.late.jsonl").into());
+    options.dead_letters.rejects_file =
         common.rejects.clone().unwrap_or_else(|| format!("{name}.rejects.jsonl").into());
-    options.ledger.strict = common.strict;
+    options.dead_letters.strict = common.strict;
 }
 
 /// Refuses a `--summary` that is one of `inputs`.

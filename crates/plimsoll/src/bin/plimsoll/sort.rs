@@ -73,6 +73,8 @@ pub fn sort(args: SortArgs) -> Result<(), Failure> {
     graph.add(Output(Arc::new(StdoutSink { header })), &[sorted]);
 
     let mut options = Options { exact, max_chunk_bytes: Some(CHUNK_BYTES), ..Options::default() };
+    // The sort is the only state, so a size that was asked for needs no limit above it.
+    options.memory_bytes = args.memory.map(|_| usize::MAX / 2);
     session::apply(&args.common, "plimsoll", &mut options);
     // Rows that scroll by are progress enough.
     session::run(None, graph, &options, &args.common, !io::stdout().is_terminal())

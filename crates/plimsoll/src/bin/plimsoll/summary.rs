@@ -160,6 +160,8 @@ pub fn json(status: &Status, outcome: &Result<Outcome>, elapsed: Duration) -> Va
         "resumed_from_checkpoint": status.resumed_from,
         "checkpoints": status.checkpoints,
         "last_checkpoint_bytes": status.last_checkpoint_bytes,
+        "state_bytes": status.state_bytes,
+        "spilled_bytes": status.spilled_bytes,
         "layout": status.tuning.layout.to_string(),
         "reconfigurations": status.tuning.reconfigurations.iter().map(reconfiguration_json).collect::<Vec<_>>(),
         "tuning_notes": status.tuning.notes,

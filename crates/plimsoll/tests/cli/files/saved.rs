@@ -221,3 +221,11 @@ fn a_number_is_read_alike_whichever_columns_a_job_uses() {
     let finished = Sandbox::new().write("in.csv", "n;x\n1.234;0,5\n").job(sql).ok();
     assert!(finished.rows() == ["1234.0"] && finished.stderr.contains("since '0,5'"), "{}", finished.stderr);
 }
+
+#[test]
+fn a_decimal_comma_counts_after_many_whole_numbers() {
+    let whole = "Bern;1;2024-03-13\n".repeat(1000);
+    let finished =
+        select(format!("city;load;ts\n{whole}Chur;1.234;2024-03-13\nBiel;1,5;2024-03-13\n"), "").ok();
+    assert_eq!(finished.rows()[1000..], ["Chur,1234.0,2024-03-13T00:00:00", "Biel,1.5,2024-03-13T00:00:00"]);
+}

@@ -124,3 +124,10 @@ fn one_file_settles_the_order_of_day_and_month_for_the_others() {
         );
     }
 }
+
+#[test]
+fn milliseconds_from_1971_are_not_taken_for_seconds() {
+    let content = with_times(["946684800000", "31536000000", "631152000000"]);
+    select(&content, "").fails_saying(&["'31536000000' is in doubt", "TO_TIMESTAMP_LTZ"]);
+    assert_eq!(cities(&sort(&content, "--time ts --time-unit ms --exact").ok()), ["Má", "Or", "Zü"]);
+}

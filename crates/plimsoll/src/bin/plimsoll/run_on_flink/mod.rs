@@ -27,7 +27,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const WATCHED_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
-#[command(next_help_heading = "On Flink", mut_arg("flink", |arg| arg.conflicts_with_all(["exact", "threads", "layout", "ui"])))]
+#[command(next_help_heading = "On Flink", mut_arg("flink", |arg| arg.conflicts_with_all(["exact", "memory", "threads", "layout", "ui"])))]
 pub struct FlinkArgs {
     #[command(flatten)]
     pub connection: ConnectionArgs,
@@ -66,9 +66,11 @@ fn job_of(origin: Origin, translation: &Translation, options: Options, has_state
         checkpoint_interval: settings.checkpoint_interval.unwrap_or(interval),
         parallelism: origin.parallelism.or(translation.parallelism),
         max_rejected_share: settings.max_rejected_share,
-        late_file: options.ledger.late_file,
-        rejects_file: options.ledger.rejects_file,
-        side_file_bytes: settings.side_file_bytes.map_or(options.ledger.roll_bytes, |bytes| bytes as u64),
+        late_file: options.dead_letters.late_file,
+        rejects_file: options.dead_letters.rejects_file,
+        side_file_bytes: settings
+            .side_file_bytes
+            .map_or(options.dead_letters.roll_bytes, |bytes| bytes as u64),
         origin,
     }
 }

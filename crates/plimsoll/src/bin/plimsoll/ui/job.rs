@@ -86,9 +86,11 @@ impl Job {
 }
 
 fn counts(status: &Status) -> Counts {
-    let &Status { rows_in, rows_out, late, rejected, bytes_in, total_bytes, .. } = status;
+    let &Status {
+        rows_in, rows_out, late, rejected, bytes_in, total_bytes, state_bytes, spilled_bytes, ..
+    } = status;
     let bytes_left = total_bytes.map(|total| total.saturating_sub(bytes_in));
-    Counts { rows_in, rows_out, late, rejected, bytes_in, bytes_left }
+    Counts { rows_in, rows_out, late, rejected, bytes_in, bytes_left, state_bytes, spilled_bytes }
 }
 
 fn checkpoints(status: &Status) -> Option<Checkpoints> {

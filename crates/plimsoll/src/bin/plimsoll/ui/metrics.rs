@@ -43,6 +43,16 @@ impl Metrics {
         self.counter("rows_rejected", "Rows set aside as rejected", counts.rejected);
         self.counter("read_bytes", "Input read", counts.bytes_in);
         self.gauge(
+            "state_bytes",
+            "The most state held at once, in memory and on disk",
+            Some(counts.state_bytes as f64),
+        );
+        self.counter(
+            "spilled_bytes",
+            "State written to disk to stay within the memory limit",
+            counts.spilled_bytes,
+        );
+        self.gauge(
             "unread_bytes",
             "Recorded input still to read",
             counts.bytes_left.map(|bytes| bytes as f64),
@@ -78,7 +88,7 @@ impl Metrics {
             "How long it took",
             Some(seconds(last.took_ms as i64)),
         );
-        self.gauge("last_checkpoint_bytes", "Its size", Some(last.bytes as f64));
+        self.gauge("last_checkpoint_bytes", "What it wrote", Some(last.bytes as f64));
     }
 
     fn regions(&mut self, regions: &[Region]) {

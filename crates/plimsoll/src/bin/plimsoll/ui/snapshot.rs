@@ -47,6 +47,8 @@ pub struct Counts {
     pub bytes_in: u64,
     /// If the whole input is there.
     pub bytes_left: Option<u64>,
+    pub state_bytes: u64,
+    pub spilled_bytes: u64,
 }
 
 #[derive(Default, Serialize)]
