@@ -26,3 +26,8 @@ pub(crate) fn bytes_of(batch: &RecordBatch) -> usize {
     };
     batch.columns().iter().map(of_column).sum()
 }
+
+/// Whether its rows are so large that room must be made for each, and not for some tens at a time.
+pub(crate) fn is_wide(batch: &RecordBatch) -> bool {
+    bytes_of(batch) > batch.num_rows() * 4096
+}

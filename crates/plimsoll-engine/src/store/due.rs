@@ -5,7 +5,7 @@ use plimsoll_time::END_OF_TIME;
 use super::arena::REMOVED;
 use super::group::{Group, Namespace};
 use super::merge::Sorted;
-use super::timers::{timer_floor, timer_of};
+use super::timers::timer_of;
 use super::{KeyState, ONLY_NAMESPACE, Sorter, Store, WARMED_KEYS};
 use crate::error::Result;
 use crate::keys::{self, group_of};
@@ -173,9 +173,8 @@ impl Store {
         Ok(Some(KeyState::new(namespace, disk, address, self.shape)))
     }
 
-    /// Every timer up to `time_ms` has fired, and none will be set there, so the disk can drop them.
+    /// Every timer up to `time_ms` has fired, and none will be set there.
     pub(crate) fn forget_timers_until(&mut self, time_ms: i64) {
-        let floor = timer_floor(time_ms.saturating_add(1));
-        self.groups.iter_mut().for_each(|group| group.disk.runs.floor.clone_from(&floor));
+        self.fired_until_ms = Some(time_ms.saturating_add(1));
     }
 }

@@ -13,7 +13,7 @@ use super::merge::Sorted;
 use super::run::{Run, RunLayout, RunWriter};
 use super::runs::Runs;
 use super::table::Table;
-use super::timers::{SpilledTimers, write_timers};
+use super::timers::{SpilledTimers, timer_floor, write_timers};
 use crate::error::{Error, Result};
 use crate::keys::{read_time, time_bytes};
 use crate::memory::{Charge, Meter};
@@ -228,6 +228,12 @@ impl Group {
             self.disk.runs.floor = time_bytes(id).into();
         }
         Ok(())
+    }
+
+    pub fn forget_timers_before(&mut self, time_ms: Option<i64>) {
+        if let Some(time_ms) = time_ms {
+            self.disk.runs.floor = timer_floor(time_ms);
+        }
     }
 
     /// The tables in the order of their prefixes.

@@ -47,6 +47,7 @@ use crate::state::{KeyGroupSnapshot, StateFiles};
 pub(crate) const WARMED_KEYS: usize = 32;
 /// Less state than this is in the processor's cache anyway.
 const CACHED_BYTES: usize = 32 << 10;
+const GROUPS_TIDIED: usize = 8;
 
 /// What the stores of a job share.
 #[derive(Clone)]
@@ -66,6 +67,8 @@ pub struct Store {
     timers_kept: usize,
     /// No timer on disk is before this.
     spilled_timers_ms: i64,
+    /// Every timer before this has fired, and none will be set there, so the disk can drop them.
+    fired_until_ms: Option<i64>,
     /// Of the timers that are being taken.
     hashes: Vec<u64>,
     storage: Storage,
@@ -93,6 +96,7 @@ impl Store {
             timers: TimerQueue::new(&meter),
             timers_kept: 0,
             spilled_timers_ms: END_OF_TIME,
+            fired_until_ms: None,
             hashes: Vec::new(),
             storage: storage.clone(),
             meter,
@@ -206,6 +210,7 @@ impl Store {
             if 4 * KEY_GROUPS * bytes <= self.meter.bytes() || !self.storage.budget.must_spill(&self.meter) {
                 break;
             }
+            self.groups[largest].forget_timers_before(self.fired_until_ms);
             self.groups[largest].spill()?;
             self.note_spilled_timers();
             self.drop_spilled_timers();
@@ -213,16 +218,19 @@ impl Store {
         Ok(())
     }
 
-    /// Closes gaps in memory, and merges the runs of the next group that has any, if that is due. It is called once
-    /// for each batch.
+    /// It is called once for each batch, and looks after a few groups in turn, since a look at all would cost a small
+    /// batch more than its rows. It closes their gaps, and merges the runs of the first that has any, if that is due.
     pub(crate) fn compact(&mut self) -> Result<()> {
-        self.groups.iter_mut().for_each(Group::close_gaps);
-        let mut turn = (1..=KEY_GROUPS).map(|step| (self.next_compacted + step) % KEY_GROUPS);
-        let Some(group) = turn.find(|&group| self.groups[group].disk.runs.iter().next().is_some()) else {
-            return Ok(());
-        };
-        self.next_compacted = group;
-        self.groups[group].compact()
+        for _ in 0..GROUPS_TIDIED {
+            self.next_compacted = (self.next_compacted + 1) % KEY_GROUPS;
+            let group = &mut self.groups[self.next_compacted];
+            group.close_gaps();
+            if group.disk.runs.iter().next().is_some() {
+                group.forget_timers_before(self.fired_until_ms);
+                return group.compact();
+            }
+        }
+        Ok(())
     }
 
     /// No namespace that has keys is before it.
@@ -279,6 +287,7 @@ impl Store {
 
     /// Writes what has changed since the last call.
     pub(crate) fn save(&mut self) -> Result<Vec<KeyGroupSnapshot>> {
+        self.groups.iter_mut().for_each(|group| group.forget_timers_before(self.fired_until_ms));
         self.groups
             .iter_mut()
             .enumerate()

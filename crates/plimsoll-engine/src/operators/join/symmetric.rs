@@ -14,6 +14,8 @@ use crate::store::KeyState;
 
 /// A key's words: how many rows have come, and where rows expire, the time of each side's first.
 const ARRIVALS: usize = 0;
+/// Above the count, whether any came of each side.
+const SIDES: [u64; 2] = [1 << 62, 1 << 63];
 const FIRST_TIMES: [usize; 2] = [1, 2];
 /// With a time to live: the first watermark, which is the time of the rows that came before it.
 const FIRST_WATERMARK: usize = 3;
@@ -94,7 +96,8 @@ impl Join {
                 Some(state.time(FIRST_TIMES[side]).map_or(time_ms, |first_ms| first_ms.min(time_ms))),
             );
         }
-        let key = key.number(state.count_up(ARRIVALS, 0));
+        state.words_mut()[ARRIVALS] |= SIDES[side];
+        let key = key.number(state.count_up(ARRIVALS, 0) % SIDES[0]);
         self.list(side).add(state, &key, 1, &[has_matched.into()], values)
     }
 
@@ -245,8 +248,11 @@ impl Logic for Join {
             self.pad(side, values, context);
             return Ok(());
         }
-        let has_others =
-            if self.expires() { state.time(FIRST_TIMES[1 - side]).is_some() } else { state.has_cells() };
+        let has_others = if self.expires() {
+            state.time(FIRST_TIMES[1 - side]).is_some()
+        } else {
+            state.words()[ARRIVALS] & SIDES[1 - side] != 0
+        };
         let has_matched = has_others && self.probe(state, side, time_ms, values, context)?;
         if context.is_paused() {
             return Ok(());

@@ -8,6 +8,7 @@ use plimsoll_time::{END_OF_TIME, NO_WATERMARK};
 
 use super::context::Emitted;
 use super::{KeyContext, KeyedConfig, Logic};
+use crate::batch::is_wide;
 use crate::error::{Error, Result};
 use crate::flow::{Change, Identity, Mark, Marks, Rows, StreamBatch, timer_rank};
 use crate::keys::{self, Keys};
@@ -324,6 +325,7 @@ impl<L: Logic> Replica<L> {
     /// Goes on until the batch has been dealt with, or else returns the position at which the part filled up.
     fn run(&mut self, current: &mut Current<L::Input>) -> Result<Option<u64>> {
         (self.answer.emitted.is_paused, current.hints) = (false, [None; _]);
+        let is_wide = is_wide(&current.rows.batch);
         loop {
             let position = current.rows.positions.get(current.next_row).copied();
             let is_next = |mark: &&Mark| position.is_none_or(|position| mark.position < position);
@@ -337,7 +339,9 @@ impl<L: Logic> Replica<L> {
                 (current.watermark_ms, current.next_mark) = (mark.watermark_ms, current.next_mark + 1);
             }
             let Some(position) = position else { return Ok(None) };
-            if current.next_row.is_multiple_of(WARMED_KEYS) {
+            if is_wide {
+                self.store.make_room()?;
+            } else if current.next_row.is_multiple_of(WARMED_KEYS) {
                 self.store.make_room()?;
                 if self.store.is_large() {
                     self.warm(current);

@@ -11,6 +11,7 @@ use arrow::buffer::ScalarBuffer;
 use super::front::Front;
 use super::merged::Merged;
 use super::{WindowAggregate, bound_columns, wall_times};
+use crate::batch::is_wide;
 use crate::error::Result;
 use crate::flow::{Identity, Mark, Rows, StreamBatch, Verdict, timer_rank};
 use crate::keys::{self, KEY_GROUPS, Keys, decode_column};
@@ -64,6 +65,14 @@ struct Input {
     times: ScalarBuffer<i64>,
     arguments: Arguments,
     rows: Rows,
+    /// How many are added between two looks at the memory.
+    block_rows: usize,
+}
+
+impl Input {
+    fn blocks(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        rows.clone().step_by(self.block_rows).map(move |start| start..rows.end.min(start + self.block_rows))
+    }
 }
 
 /// The rows of the next part of the answer.
@@ -137,7 +146,7 @@ impl Panes {
             return self.add_to_only_key(pane, input, rows);
         }
         let mut hashes = [0; WARMED_KEYS];
-        for block in rows.clone().step_by(WARMED_KEYS).map(|start| start..rows.end.min(start + WARMED_KEYS)) {
+        for block in input.blocks(rows) {
             let hashes = &mut hashes[..block.len()];
             hashes
                 .iter_mut()
@@ -168,7 +177,7 @@ impl Panes {
 
     fn add_to_only_key(&mut self, pane: i64, input: &Input, rows: Range<usize>) -> Result<()> {
         let (accumulators, arguments) = (&self.accumulators, &input.arguments);
-        for block in rows.clone().step_by(WARMED_KEYS).map(|start| start..rows.end.min(start + WARMED_KEYS)) {
+        for block in input.blocks(rows) {
             self.store.make_room()?;
             let depths = if self.store.is_large() { 2 } else { 0 };
             let mut state = self.store.open(pane, &[], keys::hash(&[]))?;
@@ -304,6 +313,7 @@ impl Operator for Panes {
             keys: Keys::of(&rows.batch, &self.plan.keys)?,
             times: wall_times(&rows, self.plan.time_column, self.plan.zone),
             arguments: self.accumulators.arguments(&rows.batch)?,
+            block_rows: if is_wide(&rows.batch) { 1 } else { WARMED_KEYS },
             rows,
         };
         let (open_end, steps) = (self.plan.next_end(flow.marks.before_ms), flow.marks.steps.clone());
