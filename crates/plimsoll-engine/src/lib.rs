@@ -18,6 +18,7 @@ mod memory;
 mod migration;
 mod operator;
 pub mod operators;
+mod part_limit;
 mod refusals;
 mod runtime;
 pub mod source;

@@ -108,13 +108,15 @@ pub struct Budget {
     pub(crate) disk: Arc<Meter>,
     operators: Mutex<HashMap<usize, Weak<Meter>>>,
     spilled_bytes: AtomicUsize,
+    /// The size of a row where the job's rows are widest.
+    row_bytes: AtomicUsize,
 }
 
 impl Budget {
     pub(crate) fn new(limit_bytes: usize) -> Self {
         let all = Arc::<Meter>::default();
         let memory = all.child();
-        let (operators, spilled_bytes) = Default::default();
+        let (operators, spilled_bytes, row_bytes) = Default::default();
         Self {
             limit_bytes,
             indexes: memory.child(),
@@ -123,6 +125,7 @@ impl Budget {
             all,
             operators,
             spilled_bytes,
+            row_bytes,
         }
     }
 
@@ -131,8 +134,17 @@ impl Budget {
     }
 
     /// How large a batch of rows may be, since a job's queues hold some tens of them.
-    pub(crate) fn flow_bytes(&self) -> usize {
+    fn flow_bytes(&self) -> usize {
         (self.limit_bytes / 128).clamp(256 << 10, 4 << 20)
+    }
+
+    pub(crate) fn note_row_bytes(&self, bytes: usize) {
+        self.row_bytes.store(bytes, Relaxed);
+    }
+
+    /// How many rows that is.
+    pub(crate) fn flow_rows(&self) -> usize {
+        (self.flow_bytes() / self.row_bytes.load(Relaxed).max(1)).max(1)
     }
 
     /// How large a decoded chunk may be, and a part of an answer. A larger one would leave the processor's cache.

@@ -12,6 +12,7 @@ use crate::error::Result;
 pub use crate::flow::Identity;
 use crate::flow::StreamBatch;
 use crate::memory::Charge;
+use crate::part_limit::PartLimit;
 use crate::refusals::Refusals;
 use crate::state::{KeyGroupSnapshot, Pending, Signature};
 use crate::store::Storage;
@@ -49,8 +50,7 @@ pub struct Context {
     /// The state folder, if the job is durable.
     pub state_folder: PathBuf,
     pub storage: Storage,
-    /// A larger answer is best given in parts of about this many rows.
-    pub rows_per_flow: usize,
+    pub(crate) part_limit: PartLimit,
 }
 
 impl Context {

@@ -85,7 +85,9 @@ impl FileSink {
     /// Publishes what the checkpoint had completed, and cuts each open file back to its length then.
     fn resume_files(&self, state: &mut State) -> Result<BTreeMap<String, OpenFile>> {
         let (mut complete, mut open) = (std::mem::take(&mut state.complete), BTreeMap::new());
-        complete.retain(|path| unpublished(&self.folder.join(path)).exists());
+        // One that was published just before the crash may not be durable yet. Any may since have been taken away.
+        complete
+            .retain(|path| unpublished(&self.folder.join(path)).exists() || self.folder.join(path).exists());
         for (partition, path, len) in state.open.drain(..) {
             let hidden = unpublished(&self.folder.join(&path));
             // If it was published by a later checkpoint that is now lost, its rows are out already.

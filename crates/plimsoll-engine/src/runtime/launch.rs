@@ -26,6 +26,7 @@ use crate::memory::{Budget, default_memory_bytes, state_share};
 use crate::migration;
 use crate::operator::{Context, Identity};
 use crate::operators::{Output, Union};
+use crate::part_limit::PartLimit;
 use crate::refusals::Refusals;
 use crate::source::{Nature, SourceContext};
 use crate::state::{KeyGroupSnapshot, Signature, StateFiles, StateFolder, VERSION, assign_saved};
@@ -287,7 +288,10 @@ impl<'a> Launch<'a> {
             threads: options.threads,
             storage: self.storage.clone(),
             state_folder: options.state_folder.clone().unwrap_or_else(std::env::temp_dir),
-            rows_per_flow: options.max_flow_rows.unwrap_or(MAX_FLOW_ROWS),
+            part_limit: PartLimit::new(
+                self.storage.budget.clone(),
+                options.max_flow_rows.unwrap_or(MAX_FLOW_ROWS),
+            ),
         };
         let members = &shape.members;
         let outputs_of = |stream: Stream| {
@@ -314,11 +318,17 @@ impl<'a> Launch<'a> {
         }
 
         let table_outputs = (0..graph.tables.len()).map(|table| outputs_of(Stream::Table(table))).collect();
-        let mut scheduler =
-            Scheduler::new(graph, control.clone(), sequencer, table_outputs, regions, self.position);
+        let mut scheduler = Scheduler::new(
+            graph,
+            control.clone(),
+            sequencer,
+            table_outputs,
+            regions,
+            self.position,
+            self.storage.budget.clone(),
+        );
         scheduler.change_layout(layout);
-        scheduler.feeds.max_decoded_bytes = self.storage.budget.part_bytes();
-        scheduler.max_flow_bytes = self.storage.budget.flow_bytes();
+
         (scheduler.max_tick_rows, scheduler.feeds.max_chunk_bytes) =
             (options.max_flow_rows, options.max_chunk_bytes);
         // With no state to keep, barriers serve only to publish the output of an input that may not end.

@@ -16,6 +16,7 @@ use crate::error::Error;
 use crate::flow::{MAX_FLOW_ROWS, StreamBatch};
 use crate::graph::{Graph, Table};
 use crate::intake::{Feeds, News, Sequencer};
+use crate::memory::Budget;
 use crate::source::Reading;
 use crate::state::Barrier;
 use crate::tuning::{INTAKE_REGIONS, Spent, Tallies};
@@ -46,8 +47,7 @@ pub(crate) struct Scheduler {
     tick_rows: usize,
     /// A cap on `tick_rows`, which tests lower to cut the input in many ways.
     pub max_tick_rows: Option<usize>,
-    /// What the rows of a flow may take at their widest.
-    pub max_flow_bytes: usize,
+    budget: Arc<Budget>,
     /// The regions that read each table, each with its port.
     table_outputs: Vec<Vec<(usize, usize)>>,
     regions: Vec<Region>,
@@ -74,12 +74,15 @@ impl Scheduler {
         table_outputs: Vec<Vec<(usize, usize)>>,
         regions: Vec<Region>,
         position: u64,
+        budget: Arc<Budget>,
     ) -> Self {
+        let mut feeds = Feeds::default();
+        feeds.max_decoded_bytes = budget.part_bytes();
         Self {
             tables: graph.tables.clone(),
             tallies: Tallies::new(graph.nodes.len(), regions.len()),
             completed_until: position,
-            feeds: Feeds::default(),
+            feeds,
             decoders: 1,
             decoding: 0,
             sequencer: Some(Box::new(sequencer)),
@@ -89,7 +92,7 @@ impl Scheduler {
             reported_at: Instant::now(),
             tick_rows: 8,
             max_tick_rows: None,
-            max_flow_bytes: usize::MAX,
+            budget,
             table_outputs,
             regions,
             input_is_over: false,
@@ -203,12 +206,12 @@ impl Scheduler {
             News { deliveries: std::mem::take(&mut self.feeds.deliveries), ..std::mem::take(&mut self.news) };
         self.has_sent_last_barrier = news.barrier.as_ref().is_some_and(|barrier| barrier.is_last);
         let stages = self.regions.iter().flat_map(|region| &region.stages);
-        let row_bytes = stages.clone().map(|stage| stage.row_bytes).fold(1, usize::max);
+
         let slowest = stages.map(|stage| stage.seconds_per_position()).fold(0.0, f64::max);
         // Until costs have been measured, flows stay small.
         let growth = if slowest > 0.0 || self.regions.is_empty() { 2 } else { 1 };
         let affordable = (TICK_WORK.as_secs_f64() / slowest) as usize;
-        let affordable = affordable.min(self.max_flow_bytes / row_bytes);
+        let affordable = affordable.min(self.budget.flow_rows());
         self.tick_rows =
             affordable.min(self.tick_rows * growth).clamp(1, self.max_tick_rows.unwrap_or(MAX_FLOW_ROWS));
         let reports = news.barrier.is_some() || self.reported_at.elapsed() >= REPORT_INTERVAL;
@@ -267,6 +270,8 @@ impl Scheduler {
                     self.tallies.operators[link.identity.index].add(&std::mem::take(&mut link.tally))
                 });
                 self.regions[region].stages[stage].finish(lane, number, chain, answer, spent);
+                let stages = self.regions.iter().flat_map(|region| &region.stages);
+                self.budget.note_row_bytes(stages.map(|stage| stage.row_bytes).fold(1, usize::max));
             }
             Done::Merge { at: (region, stage), number, merged } => {
                 self.tallies.shuffles[region] += spent.cpu;

@@ -173,6 +173,10 @@ impl StateFolder {
     /// Removes the files that were spilled after the checkpoint that the job resumes from, which has this number.
     /// They may be what filled the disk.
     pub fn begin_after(&self, id: u64) -> Result<()> {
+        // The last process may have ended before the checkpoint was durable, and its rows are about to be published.
+        if self.newest.is_some() {
+            sync_folder(&self.folder)?;
+        }
         self.files.generation.store(self.last_id + 1, Ordering::Relaxed);
         self.remove(|name| numbers_in(name, FILE_PREFIX).is_some_and(|(generation, _)| generation > id))
     }

@@ -98,6 +98,19 @@ fn wide_rows_leave_a_sort_a_few_at_a_time() {
 }
 
 #[test]
+fn rows_that_grow_after_they_were_held_leave_a_few_at_a_time() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/t.csv", (0..9000).map(|row| format!("{},{row}\n", START_MS + row)).collect::<String>());
+    let table = TABLE.replace("FOR ts AS ts", "FOR ts AS ts - INTERVAL '1' DAY").replace("8000", "1");
+    for held in ["ORDER BY ts", "GROUP BY k", "GROUP BY k, TUMBLE(ts, INTERVAL '1' HOUR)"] {
+        let wide =
+            format!("SELECT REPEAT(CAST(10000 + k AS STRING), 6000) AS w FROM (SELECT k FROM t {held})");
+        sandbox.write("job.sql", format!("{table} SELECT CHAR_LENGTH(w) FROM ({wide})"));
+        assert_eq!(run_within_limit(&sandbox, "").rows(), ["30000"; 9000]);
+    }
+}
+
+#[test]
 fn compressed_files_that_wait_their_turn_hold_no_decoder() {
     let sandbox = Sandbox::new();
     for file in 0..300 {

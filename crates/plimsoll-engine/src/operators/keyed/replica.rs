@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::flow::{Change, Identity, Mark, Marks, Rows, StreamBatch, timer_rank};
 use crate::keys::{self, Keys};
 use crate::operator::{Context, Operator};
+use crate::part_limit::PartLimit;
 use crate::state::KeyGroupSnapshot;
 use crate::store::{
     Hint, KeyState, NewTimer, ONLY_NAMESPACE, RecordShape, Sorter, Storage, Store, WARMED_KEYS,
@@ -41,6 +42,7 @@ pub(crate) struct Replica<L: Logic> {
     /// The keys whose timers are firing.
     due: Sorter,
     answer: Answer,
+    part_limit: PartLimit,
     current: Option<Current<L::Input>>,
 }
 
@@ -139,14 +141,22 @@ impl<L: Logic> Replica<L> {
     pub fn new(logic: L, config: KeyedConfig, context: &Context, saved: &[KeyGroupSnapshot]) -> Result<Self> {
         let store = store_for(logic.words(), &context.storage, context.identity.index).restore(saved)?;
         let emitted = Emitted {
-            most_rows: context.rows_per_flow,
-            most_bytes: context.storage.budget.part_bytes(),
+            most_bytes: context.part_limit.bytes(),
             omits_replaced: config.is_overwritten,
             keys_expire: config.ttl_ms.is_some(),
             ..Emitted::default()
         };
         let (answer, identity) = (Answer { emitted, ..Answer::default() }, context.identity.clone());
-        Ok(Self { logic, config, identity, due: store.sorter(), store, answer, current: None })
+        Ok(Self {
+            logic,
+            config,
+            identity,
+            due: store.sorter(),
+            store,
+            answer,
+            part_limit: context.part_limit.clone(),
+            current: None,
+        })
     }
 
     /// Fires the timers of the first keys that are due. False means that the part filled up first.
@@ -356,6 +366,7 @@ impl<L: Logic> Replica<L> {
 
     fn next_part(&mut self, mut current: Current<L::Input>) -> Result<StreamBatch> {
         self.answer.ranks = current.rows.ranks.as_ref().map(|_| BinaryBuilder::new());
+        self.answer.emitted.most_rows = self.part_limit.rows();
         let paused_at = self.run(&mut current)?;
         let Answer { emitted, positions, ranks, fault_positions } = &mut self.answer;
         for ((row, why), position) in emitted.faults.drain(..).zip(fault_positions.drain(..)) {
@@ -377,6 +388,7 @@ impl<L: Logic> Replica<L> {
         self.logic.write_back(&mut self.store, false)?;
         self.store.make_room()?;
         if let Some(until) = paused_at {
+            self.part_limit.note_full();
             return Ok(self.current.insert(current).flow.part_before(until, rows));
         }
         if current.next_mark > 0 {

@@ -19,6 +19,7 @@ use crate::flow::{Mark, Rows, StreamBatch, Verdict, format_time};
 use crate::gather;
 use crate::keys::{Direction, Keys};
 use crate::operator::{Context, Guess, Identity, Kind, Operator, OperatorFactory};
+use crate::part_limit::PartLimit;
 use crate::state::{KeyGroupSnapshot, Signature};
 
 pub const DEFAULT_SORT_MEMORY_BYTES: usize = 48 << 20;
@@ -91,8 +92,7 @@ impl OperatorFactory for Sort {
             identity,
             held,
             progress,
-            rows_per_flow: context.rows_per_flow,
-            bytes_per_flow: 2 * context.storage.budget.part_bytes(),
+            part_limit: context.part_limit.clone(),
             current: None,
         }))
     }
@@ -121,8 +121,7 @@ struct Sorter {
     identity: Identity,
     held: Held,
     progress: Progress,
-    rows_per_flow: usize,
-    bytes_per_flow: usize,
+    part_limit: PartLimit,
     current: Option<Current>,
 }
 
@@ -132,12 +131,15 @@ struct Leaving {
     handles: Vec<Handle>,
     positions: Vec<u64>,
     bytes: usize,
+    most_rows: usize,
+    most_bytes: usize,
 }
 
 impl Sorter {
     fn answer(&mut self, mut current: Current) -> Result<StreamBatch> {
         let (steps, positions) = (current.steps.clone(), current.flow.rows.positions.clone());
-        let mut leaving = Leaving::default();
+        let (most_rows, most_bytes) = (self.part_limit.rows(), 2 * self.part_limit.bytes());
+        let mut leaving = Leaving { most_rows, most_bytes, ..Leaving::default() };
         let mut paused_at = None;
         loop {
             let mark = steps.get(current.next_mark);
@@ -165,6 +167,7 @@ impl Sorter {
             self.held.keep_within_budget()?;
             return Ok(current.flow.derived(rows));
         };
+        self.part_limit.note_full();
         let part = current.flow.part_before(until, rows);
         self.current = Some(current);
         Ok(part)
@@ -174,7 +177,7 @@ impl Sorter {
     fn release(&mut self, mark: &Mark, leaving: &mut Leaving) -> Result<bool> {
         let due = mark.watermark_ms.saturating_mul(2).saturating_add(mark.after_silence.into());
         self.progress.due = self.progress.due.max(due);
-        while leaving.handles.len() < self.rows_per_flow && leaving.bytes < self.bytes_per_flow {
+        while leaving.handles.len() < leaving.most_rows && leaving.bytes < leaving.most_bytes {
             let Some(order) = self.held.pop_earliest(due, &mut leaving.handles)? else { return Ok(true) };
             let first = leaving.positions.len();
             leaving.bytes += (leaving.handles.len() - first)

@@ -17,6 +17,7 @@ use crate::flow::{Identity, Mark, Rows, StreamBatch, Verdict, timer_rank};
 use crate::keys::{self, KEY_GROUPS, Keys, decode_column};
 use crate::operator::{Context, Operator};
 use crate::operators::aggregate::{Accumulators, Arguments};
+use crate::part_limit::PartLimit;
 use crate::state::KeyGroupSnapshot;
 use crate::store::{RecordShape, Sorter, Storage, Store, WARMED_KEYS};
 
@@ -38,8 +39,7 @@ pub(super) struct Panes {
     /// The keys and results of the window that closed last, which have yet to leave.
     closed: Sorter,
     leaving: Leaving,
-    rows_per_flow: usize,
-    bytes_per_flow: usize,
+    part_limit: PartLimit,
     current: Option<Current>,
 }
 
@@ -101,8 +101,7 @@ impl Panes {
             store,
             fronts: BTreeMap::new(),
             leaving: Leaving::default(),
-            rows_per_flow: context.rows_per_flow,
-            bytes_per_flow: context.storage.budget.part_bytes(),
+            part_limit: context.part_limit.clone(),
             current: None,
         })
     }
@@ -252,14 +251,11 @@ impl Panes {
     }
 
     fn answer(&mut self, mut current: Current) -> Result<StreamBatch> {
-        let mut has_more = false;
+        let (mut has_more, most_rows, most_bytes) = (false, self.part_limit.rows(), self.part_limit.bytes());
         while !has_more && (self.closed.ready() > 0 || self.close_next(&mut current)?) {
             let Leaving { bytes, keys, ends, positions } = &mut self.leaving;
             let mut taken = 0;
-            while taken < self.closed.ready()
-                && keys.len() < self.rows_per_flow
-                && bytes.len() < self.bytes_per_flow
-            {
+            while taken < self.closed.ready() && keys.len() < most_rows && bytes.len() < most_bytes {
                 let (row, key_len) = self.closed.get(taken);
                 keys.push(bytes.len()..bytes.len() + key_len);
                 bytes.extend_from_slice(row);
@@ -272,6 +268,7 @@ impl Panes {
         }
         let rows = self.take_leaving(current.input.rows.ranks.is_some())?;
         if has_more {
+            self.part_limit.note_full();
             let until = current.closed.1;
             return Ok(self.current.insert(current).flow.part_before(until, rows));
         }
