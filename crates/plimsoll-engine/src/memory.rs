@@ -135,7 +135,7 @@ impl Budget {
 
     /// How large a batch of rows may be, since a job's queues hold some tens of them.
     fn flow_bytes(&self) -> usize {
-        (self.limit_bytes / 128).clamp(256 << 10, 4 << 20)
+        (self.limit_bytes / 128).clamp(64 << 10, 4 << 20)
     }
 
     pub(crate) fn note_row_bytes(&self, bytes: usize) {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use crate::memory::Budget;
 
 /// Until later operators have shown what they make of such rows.
-const FIRST_ROWS: usize = 64;
+const FIRST_ROWS: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct PartLimit {
     budget: Arc<Budget>,
     most_rows: usize,
-    /// It doubles with each part that fills up.
+    /// It grows slowly with each part that fills up, since several are on their way before the first is measured.
     tried_rows: usize,
 }
 
@@ -30,6 +30,6 @@ impl PartLimit {
     }
 
     pub fn note_full(&mut self) {
-        self.tried_rows = (2 * self.rows()).clamp(self.tried_rows, self.most_rows);
+        self.tried_rows = (self.rows() * 5 / 4).clamp(self.tried_rows, self.most_rows);
     }
 }
