@@ -7,6 +7,7 @@ pub mod simulation;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
+use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -75,13 +76,22 @@ pub fn create_output_folder(folder: &Path) -> Result<()> {
 }
 
 fn create_folder_as(folder: &Path, mode: u32) -> Result<()> {
-    let missing: Vec<&Path> = folder.ancestors().take_while(|path| *path != "" && !path.exists()).collect();
+    let folders = folder.ancestors().filter(|path| path.file_name().is_some());
+    let folders: Vec<(&Path, bool)> = folders.map(|path| (path, path.exists())).collect();
     DirBuilder::new()
         .recursive(true)
         .mode(mode)
         .create(folder)
         .map_err(cannot("create the folder", folder))?;
-    missing.into_iter().try_for_each(|made| sync_folder(folder_of(made)))
+    // An earlier process may have made a folder, and ended before it was durable. It cannot have made one in a
+    // place that we may not read or write.
+    let is_out_of_reach = |cause: &io::Error| {
+        matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported)
+    };
+    folders.into_iter().try_for_each(|(path, existed)| match sync_folder(folder_of(path)) {
+        Err(error) if existed && is_out_of_reach(&error.cause) => Ok(()),
+        synced => synced,
+    })
 }
 
 /// Writes the file under another name and renames it, so that it is never seen in part. It is durable on return.
