@@ -102,6 +102,11 @@ pub trait OperatorFactory: Any + Send + Sync {
         Vec::new()
     }
 
+    /// Memory that it takes and cannot count.
+    fn buffer_bytes(&self) -> usize {
+        0
+    }
+
     /// Makes a replica that holds the `saved` state, which is empty on a first start.
     fn create(&self, context: &Context, saved: Vec<KeyGroupSnapshot>) -> Result<Box<dyn Operator>>;
 }

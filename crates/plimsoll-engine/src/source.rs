@@ -59,6 +59,11 @@ pub trait Source: Send + Sync {
         Vec::new()
     }
 
+    /// About the most memory that its client holds, which state then cannot have.
+    fn buffer_bytes(&self) -> usize {
+        0
+    }
+
     fn open(&self, context: SourceContext) -> Result<Box<dyn OpenSource>>;
 }
 

@@ -20,7 +20,9 @@ use super::topics::Topics;
 use crate::delivery::{Fault, Record};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
-const MAX_ROUND_BYTES: usize = 16 << 20;
+pub(super) const MAX_ROUND_BYTES: usize = 8 << 20;
+/// What the client keeps beside each record of a round.
+const HELD_OVERHEAD_BYTES: usize = 200;
 /// Just under a topic's default `max.message.bytes`.
 const DEFAULT_BATCH_BYTES: usize = 1_000_000;
 /// The most that the protocol adds to a record, and to the batch of a request.
@@ -152,7 +154,7 @@ impl Producer {
             }
         }
         self.batches[batch] += bytes;
-        self.round_bytes += bytes;
+        self.round_bytes += bytes + HELD_OVERHEAD_BYTES;
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use plimsoll_engine::operators::{Sink, Writer};
 use plimsoll_engine::{Context, Result};
 
 use super::at_least_once::AtLeastOnce;
-use super::producer::{Destination, Partitioner};
+use super::producer::{Destination, MAX_ROUND_BYTES, Partitioner};
 use super::properties::Properties;
 use super::topics::Topics;
 use super::transactions::Transactions;
@@ -41,6 +41,11 @@ impl KafkaSink {
 }
 
 impl Sink for KafkaSink {
+    /// A round is copied once more into its requests.
+    fn buffer_bytes(&self) -> usize {
+        2 * MAX_ROUND_BYTES
+    }
+
     fn describe(&self) -> String {
         format!("Kafka topic {}", self.destination.topic)
     }

@@ -85,6 +85,11 @@ pub(super) fn plan_of(bookmarks: &Bookmarks) -> Result<Plan> {
 }
 
 impl Source for KafkaSource {
+    /// Enough for some tens of partitions.
+    fn buffer_bytes(&self) -> usize {
+        24 << 20
+    }
+
     fn describe(&self) -> String {
         format!("{}{}", self.topics, if self.extent.bound.is_some() { ", bounded" } else { "" })
     }

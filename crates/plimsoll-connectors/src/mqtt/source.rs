@@ -50,6 +50,10 @@ pub(super) struct MqttSource {
 }
 
 impl Source for MqttSource {
+    fn buffer_bytes(&self) -> usize {
+        MAX_QUEUE_BYTES
+    }
+
     /// The address is left out, since the journal holds all that a checkpoint refers to.
     fn describe(&self) -> String {
         format!("the MQTT topic {}", self.topics.join(";"))

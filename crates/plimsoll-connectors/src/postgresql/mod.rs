@@ -128,6 +128,10 @@ impl PostgreSqlSink {
 }
 
 impl Sink for PostgreSqlSink {
+    fn buffer_bytes(&self) -> usize {
+        16 << 20
+    }
+
     /// It leaves out the address, so that a job resumes after its server has moved.
     fn describe(&self) -> String {
         let Target { table, server, .. } = &*self.target;

@@ -17,6 +17,11 @@ pub trait Sink: Send + Sync {
     /// Says where rows go, without secrets. A resumed job finds the sink's state by this.
     fn describe(&self) -> String;
 
+    /// About the most memory that its client holds, which state then cannot have.
+    fn buffer_bytes(&self) -> usize {
+        0
+    }
+
     /// `saved` is what [`Writer::prepare`] returned for the checkpoint that the job resumes from. What
     /// that checkpoint was to publish may or may not have been published.
     fn open(&self, context: &Context, saved: Option<&[u8]>) -> Result<Box<dyn Writer>>;
@@ -63,6 +68,10 @@ impl OperatorFactory for Output {
 
     fn signature(&self) -> Option<Signature> {
         Some(Signature::new("sink").with(Self::DESTINATION, self.0.describe()).optional())
+    }
+
+    fn buffer_bytes(&self) -> usize {
+        self.0.buffer_bytes()
     }
 
     fn guess(&self) -> Guess {

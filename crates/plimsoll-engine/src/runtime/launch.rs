@@ -114,7 +114,10 @@ impl<'a> Launch<'a> {
         let signatures: Vec<_> =
             tables.chain(graph.nodes.iter().map(|node| node.factory.signature())).collect();
         let (saved, foresight) = (vec![Vec::new(); signatures.len()], vec![None; graph.tables.len()]);
-        let state_bytes = || state_share(options.memory_bytes.unwrap_or_else(default_memory_bytes));
+        let sources = graph.tables.iter().map(|table| table.source.buffer_bytes());
+        let client_bytes = sources.chain(graph.nodes.iter().map(|node| node.factory.buffer_bytes())).sum();
+        let state_bytes =
+            || state_share(options.memory_bytes.unwrap_or_else(default_memory_bytes), client_bytes);
         let budget = Arc::new(Budget::new(options.max_state_bytes.unwrap_or_else(state_bytes)));
         Self {
             graph,
