@@ -32,9 +32,8 @@ pub fn default_memory_bytes() -> usize {
     (limits.fold(machine.totalram as usize * machine.mem_unit as usize, usize::min) / 2).max(MIN_MEMORY_BYTES)
 }
 
-/// What state may take in a process that is limited to `bytes`, of which the clients of services take `client_bytes`.
-/// The rest is for queues, buffers, and what the
-/// allocator has not yet given back.
+/// What state may take in a process that is limited to `bytes`, of which the clients of services take
+/// `client_bytes`. The rest is for queues, buffers, and what the allocator has not yet given back.
 pub(crate) fn state_share(bytes: usize, client_bytes: usize) -> usize {
     let free = bytes.saturating_sub(PROGRAM_BYTES);
     // With next to nothing, a job would crawl.

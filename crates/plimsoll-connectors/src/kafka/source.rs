@@ -87,7 +87,7 @@ pub(super) fn plan_of(bookmarks: &Bookmarks) -> Result<Plan> {
 impl Source for KafkaSource {
     /// Enough for some tens of partitions.
     fn buffer_bytes(&self) -> usize {
-        24 << 20
+        32 << 20
     }
 
     fn describe(&self) -> String {
