@@ -81,6 +81,14 @@ pub trait Connector: Sync {
     }
 
     fn sink(&self, table: &TableSpec) -> Result<SinkPlan, OptionError>;
+
+    /// A sink that replaces what the table holds, once the input has ended.
+    fn overwriting_sink(&self, table: &TableSpec) -> Result<SinkPlan, OptionError> {
+        Err(OptionError::new(
+            "connector",
+            format!("INSERT OVERWRITE is for files, and table {} is not one", table.name),
+        ))
+    }
 }
 
 /// The table's connector. It is an error if an option is neither the connector's nor in `also_known`.

@@ -1,12 +1,14 @@
 //! Where each result goes, and in what form. A sink that cannot take a result's updates is refused here.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use plimsoll_connectors::files::feeds;
 use plimsoll_connectors::{OptionError, TableSpec, Takes, refuse_options_for_reading, share_a_client_id};
 use sqlparser::tokenizer::Span;
 
+use crate::changes::ChangeKind;
 use crate::error::{Result, SqlError};
 use crate::job::Environment;
 use crate::lower::{CHANGE_COLUMN, Destination, Form};
@@ -17,6 +19,15 @@ use crate::types::PROCESSING_TIME;
 /// What a bare `SELECT` is called where a table's name is wanted.
 const RESULTS: &str = "results";
 
+pub(crate) struct JobOutput {
+    /// With none, the rows are those of the bare `SELECT`.
+    pub table: Option<Rc<TableDef>>,
+    pub rows: Relation,
+    /// Where the table is named.
+    pub span: Span,
+    pub overwrites: bool,
+}
+
 pub(crate) struct Destinations<'a> {
     pub plan: &'a Plan,
     pub environment: &'a Environment<'a>,
@@ -25,7 +36,8 @@ pub(crate) struct Destinations<'a> {
 }
 
 impl Destinations<'_> {
-    fn form(&self, rows: &Relation, table: Option<&TableDef>, span: Span) -> Result<Form> {
+    fn form(&self, &JobOutput { ref table, ref rows, span, overwrites }: &JobOutput) -> Result<Form> {
+        let (table, step) = (table.as_deref(), &self.plan.steps[rows.step]);
         let is_finite = || {
             self.plan
                 .tables_behind(rows.step)
@@ -33,24 +45,36 @@ impl Destinations<'_> {
                 .try_fold(true, |all, table| Ok::<_, SqlError>(all && table.is_finite()?))
         };
         Ok(match (table.map_or(Takes::ChangeLog, |table| table.connector.takes(&table.spec)), table) {
+            _ if overwrites && !is_finite()? => {
+                return Err(SqlError::new(
+                    span,
+                    "INSERT OVERWRITE needs inputs that end, such as files that are not followed",
+                ));
+            }
+            _ if overwrites && step.updates() => Form::FinalRows,
             (Takes::Upserts, Some(table)) => Form::Upserts(table.spec.primary_key.clone()),
-            _ if !self.plan.steps[rows.step].updates => Form::Rows,
+            _ if !step.updates() => Form::Rows,
             (Takes::ChangeLog, _) if is_finite()? => Form::FinalRows,
             (Takes::ChangeLog, _) => Form::ChangeLog,
             (Takes::Anything, _) => Form::Rows,
             (_, table) => {
                 let name = table.map_or(RESULTS, |table| &table.spec.name);
+                let (why, advice) = match step.changes {
+                    ChangeKind::Corrections => ("corrected by late rows", "Print it"),
+                    _ => ("updated as rows come", "Group it by a window, print it"),
+                };
                 let message = format!(
-                    "table `{name}` takes only new rows, and this result is updated as rows come. Group it by a window, print it, or \
-                     write it to a table with a PRIMARY KEY and the connector 'upsert-kafka' or 'jdbc'"
+                    "table `{name}` takes only new rows, and this result is {why}. {advice}, or write it to a table with a \
+                     PRIMARY KEY and the connector 'upsert-kafka' or 'jdbc'. If the input ends, INSERT OVERWRITE writes the \
+                     final rows to files"
                 );
                 return Err(SqlError::new(span, message));
             }
         })
     }
 
-    /// With no table, the rows are those of the bare `SELECT`. `span` is the statement's place.
-    pub fn add(&mut self, rows: &Relation, table: Option<&TableDef>, span: Span) -> Result<Destination> {
+    pub fn add(&mut self, output: &JobOutput) -> Result<Destination> {
+        let &JobOutput { ref table, ref rows, span, overwrites } = output;
         if let Some(column) = rows.columns.iter().find(|column| column.value.data_type == *PROCESSING_TIME) {
             let message = format!(
                 "column `{}` is PROCTIME(), which only orders rows and has no value here; leave it out",
@@ -58,7 +82,7 @@ impl Destinations<'_> {
             );
             return Err(SqlError::new(span, message));
         }
-        let form = self.form(rows, table, span)?;
+        let form = self.form(output)?;
         if form == Form::ChangeLog && rows.columns.iter().any(|column| column.name == CHANGE_COLUMN) {
             let message = format!(
                 "this result is printed as a change log, whose first column is `{CHANGE_COLUMN}`; give its own column `{CHANGE_COLUMN}` another name"
@@ -91,6 +115,11 @@ impl Destinations<'_> {
             );
             return Err(table.blame(OptionError::new("path", message)));
         }
+        let plan = if overwrites {
+            table.connector.overwriting_sink(&spec).map_err(|error| table.blame(error))?
+        } else {
+            plan
+        };
         Ok(Destination { step: rows.step, table: spec.name, form, plan })
     }
 }

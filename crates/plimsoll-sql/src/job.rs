@@ -11,7 +11,7 @@ use plimsoll_engine::Graph;
 use sqlparser::ast::Ident;
 use sqlparser::tokenizer::Span;
 
-use crate::destination::{Destinations, refuse_writing_to_inputs};
+use crate::destination::{Destinations, JobOutput, refuse_writing_to_inputs};
 use crate::error::{Result, SqlError};
 use crate::extensions::Extensions;
 use crate::lower::lower;
@@ -87,7 +87,7 @@ pub(crate) fn plan_then<T: Send>(
     })
 }
 
-fn plan_statements<T>(sql: &str, environment: &Environment, plan: Plan, then: Then<T>) -> Result<T> {
+fn plan_statements<T>(sql: &str, environment: &Environment, mut plan: Plan, then: Then<T>) -> Result<T> {
     let statements = parse(sql)?;
     let set = statements.iter().filter_map(|(_, statement)| {
         if let Statement::Set(setting) = statement { Some(setting) } else { None }
@@ -95,6 +95,7 @@ fn plan_statements<T>(sql: &str, environment: &Environment, plan: Plan, then: Th
     let options = Placed::new(set, Span::empty(), environment)?;
     let settings = Settings::new(&options.values).map_err(|error| options.blame(error))?;
     crate::zone::set_job_zone(settings.zone);
+    plan.corrects = settings.lateness_ms.is_some();
 
     let mut job = JobPlanner {
         planner: Planner { plan, extensions: Rc::new(environment.extensions.clone()), ..Planner::default() },
@@ -112,16 +113,24 @@ fn plan_statements<T>(sql: &str, environment: &Environment, plan: Plan, then: Th
     if job.outputs.is_empty() {
         return Err("the job has no SELECT and no INSERT INTO, so there is nothing to run".to_owned().into());
     }
-    let written: Vec<_> = job.outputs.iter().map(|(_, relation, _)| relation.step).collect();
+    let (plan, written) =
+        (&job.planner.plan, Vec::from_iter(job.outputs.iter().map(|output| output.rows.step)));
+    for step in written.iter().flat_map(|&step| plan.indexes_behind(step).into_iter().rev()) {
+        if let Some(message) = plan.refusal_of_changes(&plan.steps[step]) {
+            return Err(SqlError::new(
+                statements[step_counts.partition_point(|&count| count <= step)].0,
+                message,
+            ));
+        }
+    }
     refuse_writing_to_inputs(
-        &job.planner.plan,
+        plan,
         &written,
-        job.outputs.iter().filter_map(|(table, ..)| table.as_deref()),
+        job.outputs.iter().filter_map(|output| output.table.as_deref()),
     )?;
-    let mut destinations = Destinations { plan: &job.planner.plan, environment, taken: BTreeMap::new() };
-    let outputs =
-        job.outputs.iter().map(|(table, rows, span)| destinations.add(rows, table.as_deref(), *span));
-    let mut graph = lower(&job.planner.plan, outputs.collect::<Result<_>>()?, &settings)?;
+    let mut destinations = Destinations { plan, environment, taken: BTreeMap::new() };
+    let outputs = job.outputs.iter().map(|output| destinations.add(output));
+    let mut graph = lower(plan, outputs.collect::<Result<_>>()?, &settings)?;
     graph.removed_sinks = Some(Arc::new(UnsentRows { folder: environment.folder.clone() }));
     let (statements, step_counts, planner) = (&statements, &step_counts, &job.planner);
     let outline = Outline { statements, step_counts, planner, outputs: &written, options: &options };
@@ -132,8 +141,7 @@ struct JobPlanner<'a> {
     planner: Planner,
     environment: &'a Environment<'a>,
     settings: &'a Settings,
-    /// The rows for each table that is written, or with none for the bare `SELECT`, and where it is named.
-    outputs: Vec<(Option<Rc<TableDef>>, Relation, Span)>,
+    outputs: Vec<JobOutput>,
 }
 
 impl JobPlanner<'_> {
@@ -150,17 +158,18 @@ impl JobPlanner<'_> {
                 let relation = renamed(self.planner.query(query)?, columns)?;
                 self.define(name, *if_not_exists, Named { relation, table: None })
             }
-            Statement::Select(_) if self.outputs.iter().any(|(table, ..)| table.is_none()) => {
+            Statement::Select(_) if self.outputs.iter().any(|output| output.table.is_none()) => {
                 Err("a job prints one SELECT at most; send the others to tables with INSERT INTO"
                     .to_owned()
                     .into())
             }
-            Statement::Select(query) => {
-                self.planner.query(query).map(|relation| self.outputs.push((None, relation, span)))
-            }
-            Statement::Insert { table, columns, query } => {
+            Statement::Select(query) => self
+                .planner
+                .query(query)
+                .map(|rows| self.outputs.push(JobOutput { table: None, rows, span, overwrites: false })),
+            Statement::Insert { table, columns, query, overwrites } => {
                 let rows = self.planner.query(query)?;
-                self.insert(table, columns, &rows)
+                self.insert(table, columns, &rows, *overwrites)
             }
         }
     }
@@ -176,7 +185,7 @@ impl JobPlanner<'_> {
         Ok(())
     }
 
-    fn insert(&mut self, name: &Ident, listed: &[Ident], rows: &Relation) -> Result<()> {
+    fn insert(&mut self, name: &Ident, listed: &[Ident], rows: &Relation, overwrites: bool) -> Result<()> {
         let table = self
             .planner
             .named(name)?
@@ -236,11 +245,16 @@ impl JobPlanner<'_> {
         if let Some(index) = self
             .outputs
             .iter()
-            .position(|(other, ..)| other.as_ref().is_some_and(|other| Rc::ptr_eq(other, &table)))
+            .position(|other| other.table.as_ref().is_some_and(|other| Rc::ptr_eq(other, &table)))
         {
-            rows = self.planner.union([self.outputs.remove(index).1, rows])?;
+            if overwrites || self.outputs[index].overwrites {
+                let message =
+                    "a table that is overwritten is written by one statement; join them with UNION ALL";
+                return Err(SqlError::new(name.span, message));
+            }
+            rows = self.planner.union([self.outputs.remove(index).rows, rows])?;
         }
-        self.outputs.push((Some(table), rows, name.span));
+        self.outputs.push(JobOutput { table: Some(table), rows, span: name.span, overwrites });
         Ok(())
     }
 }

@@ -8,6 +8,7 @@
 
 mod binder;
 mod call;
+mod changes;
 mod destination;
 mod error;
 mod extensions;

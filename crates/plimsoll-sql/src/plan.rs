@@ -10,6 +10,7 @@ use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{Aggregate, Frame, JoinBounds, Release, Windows};
 use sqlparser::tokenizer::Span;
 
+use crate::changes::ChangeKind;
 use crate::error::SqlError;
 use crate::extensions::CustomOperator;
 use crate::query::PatternPlan;
@@ -216,8 +217,7 @@ pub(crate) struct Step {
     pub columns: Vec<Column>,
     /// Which rows come out, in words that a checkpoint can be compared by.
     pub rows: String,
-    /// Rows may be taken back.
-    pub updates: bool,
+    pub changes: ChangeKind,
     /// Columns that no two of its present rows share, where that is known.
     pub unique: Option<Vec<usize>>,
 }
@@ -226,6 +226,8 @@ pub(crate) struct Step {
 #[derive(Default)]
 pub(crate) struct Plan {
     pub steps: Vec<Step>,
+    /// The job's windows are corrected by rows that come after they have been given.
+    pub corrects: bool,
     columns_in_all: usize,
     /// The steps that a query which says the same twice can share.
     known: Option<HashMap<String, usize>>,
@@ -295,7 +297,7 @@ impl RankPlan {
     }
 
     /// With no order but that of arrival, the first rows are never overtaken.
-    fn updates(&self) -> bool {
+    pub fn updates(&self) -> bool {
         self.limit.is_some()
             && self.release() == Release::EachRow
             && (self.later_wins_ties || !self.order.is_empty())
@@ -431,15 +433,27 @@ impl Plan {
     }
 
     /// `columns` gives the output's names, types, definitions and roles.
-    pub fn add(&mut self, operation: Operation, inputs: &[&Relation], mut columns: Vec<Column>) -> Relation {
+    pub fn add(
+        &mut self,
+        mut operation: Operation,
+        inputs: &[&Relation],
+        mut columns: Vec<Column>,
+    ) -> Relation {
         let input_steps: Vec<&Step> = inputs.iter().map(|input| &self.steps[input.step]).collect();
-        let updates = input_steps.iter().any(|input| input.updates)
-            || matches!(&operation, Operation::Group { .. })
-            || matches!(&operation, Operation::Rank(rank) if rank.updates());
+        let taken = input_steps.iter().map(|input| input.changes).max().unwrap_or(ChangeKind::Appends);
+        if let Operation::Rank(RankPlan { release: release @ Release::FirstByTime(_), .. }) = &mut operation
+            && taken != ChangeKind::Appends
+        {
+            // The first row may yet be corrected.
+            *release = Release::EachRow;
+        }
+        let changes = operation.gives(taken, self.corrects);
         for (index, column) in columns.iter_mut().enumerate() {
             column.value =
                 BoundExpr::column(index, column.value.data_type.clone(), column.value.text.clone());
-            if updates || (column.role == Role::EventTime && !operation.keeps_time(index, inputs)) {
+            if changes == ChangeKind::Updates
+                || (column.role == Role::EventTime && !operation.keeps_time(index, inputs))
+            {
                 column.role = operation.role_without_time(column.role, index, inputs);
             }
         }
@@ -450,7 +464,7 @@ impl Plan {
             unique: operation.unique(input_steps.first().copied(), columns.len()),
             inputs: inputs.iter().map(|input| input.step).collect(),
             columns: columns.clone(),
-            updates,
+            changes,
             operation,
         };
         let described = || {
@@ -524,12 +538,16 @@ impl Plan {
 
     /// A step and all that lead to it, the last first.
     pub fn steps_behind(&self, step: usize) -> Vec<&Step> {
+        self.indexes_behind(step).into_iter().map(|index| &self.steps[index]).collect()
+    }
+
+    pub fn indexes_behind(&self, step: usize) -> Vec<usize> {
         let (mut is_behind, mut steps) = (vec![false; step + 1], Vec::new());
         is_behind[step] = true;
         for (index, step) in self.steps[..=step].iter().enumerate().rev() {
             if is_behind[index] {
                 step.inputs.iter().for_each(|&input| is_behind[input] = true);
-                steps.push(step);
+                steps.push(index);
             }
         }
         steps

@@ -11,6 +11,10 @@ use crate::error::{Result, SqlError};
 use crate::job::Environment;
 use crate::syntax::Setting;
 
+const LATE_FIRE: &str = "table.exec.emit.late-fire.enabled";
+const LATE_FIRE_DELAY: &str = "table.exec.emit.late-fire.delay";
+const LATENESS: &str = "table.exec.emit.allow-lateness";
+
 pub(crate) struct Placed {
     pub values: Options,
     spans: BTreeMap<String, Span>,
@@ -64,6 +68,8 @@ pub struct Settings {
     /// Updates of groups are gathered for this long in event time.
     pub(crate) mini_batch_ms: Option<i64>,
     pub(crate) max_partial_matches: Option<usize>,
+    /// For how long after its end a window is corrected, if at all.
+    pub(crate) lateness_ms: Option<i64>,
 }
 
 impl Settings {
@@ -72,6 +78,9 @@ impl Settings {
             "execution.checkpointing.interval",
             "table.exec.source.idle-timeout",
             "table.exec.state.ttl",
+            LATE_FIRE,
+            LATE_FIRE_DELAY,
+            LATENESS,
             "table.exec.mini-batch.enabled",
             "table.exec.mini-batch.allow-latency",
             "plimsoll.match.max-partial-matches",
@@ -94,7 +103,30 @@ impl Settings {
             Ok::<_, OptionError>(ms.filter(|&ms| ms > 0))
         };
         let batches = options.flag("table.exec.mini-batch.enabled")? == Some(true);
+        if millis(LATE_FIRE_DELAY)?.is_some() {
+            return Err(OptionError::new(
+                LATE_FIRE_DELAY,
+                "a correction is given at once, so the delay must be 0",
+            ));
+        }
+        let lateness_ms = match (options.flag(LATE_FIRE)?, options.text(LATENESS).is_some()) {
+            (Some(true), true) => millis(LATENESS)?,
+            (Some(true), false) => Some(millis("table.exec.state.ttl")?.ok_or_else(|| {
+                OptionError::new(
+                    LATE_FIRE,
+                    format!("say for how long a window is corrected, as in SET '{LATENESS}' = '1 d'"),
+                )
+            })?),
+            (None, true) => {
+                return Err(OptionError::new(
+                    LATENESS,
+                    format!("this does nothing without SET '{LATE_FIRE}' = 'true'"),
+                ));
+            }
+            _ => None,
+        };
         Ok(Self {
+            lateness_ms,
             zone: options.parsed("table.local-time-zone", str::parse)?.unwrap_or_default(),
             state_ttl_ms: millis("table.exec.state.ttl")?,
             mini_batch_ms: millis("table.exec.mini-batch.allow-latency")?.filter(|_| batches),

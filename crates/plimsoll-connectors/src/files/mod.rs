@@ -3,6 +3,7 @@
 mod cutter;
 mod follow;
 mod listing;
+mod overwrite;
 mod parquet;
 mod pipe;
 mod recorded;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use plimsoll_engine::source::Source;
 
 pub use self::listing::Location;
+use self::overwrite::OverwriteSink;
 use self::parquet::{ParquetEncoding, ParquetSource};
 pub use self::parquet::{is_parquet, parquet_columns};
 use self::sink::FileSink;
@@ -123,49 +125,59 @@ impl Connector for Filesystem {
     }
 
     fn sink(&self, table: &TableSpec) -> Result<SinkPlan, OptionError> {
-        let ((written, folder), format) = (path_of(table)?, text_format(table)?);
-        if folder.exists() && !folder.is_dir() {
-            return Err(OptionError::new(
-                "path",
-                format!("{written} exists and is not a folder; a table is written as a folder of files"),
-            ));
-        }
-        if table.partitioned_by.len() == table.columns.len() {
-            return Err(OptionError::new(
-                "path",
-                "every column is in PARTITIONED BY, which leaves none for the files",
-            ));
-        }
-        let in_files = (0..table.columns.len()).filter(|column| !table.partitioned_by.contains(column));
-        let folders = Some(&table.partitioned_by)
-            .filter(|columns| !columns.is_empty())
-            .map(|columns| Encoder::for_folder(&table.columns, columns.iter().copied()));
-        let (encoders, parquet): (Vec<_>, _) = match &format {
-            Some(format) => (
-                [Encoder::for_format(&table.columns, in_files, format)].into_iter().chain(folders).collect(),
-                None,
-            ),
-            None => (Vec::new(), Some(ParquetEncoding::new(table, in_files.collect(), folders)?)),
-        };
-        let has_header = matches!(&format, Some(Format::Csv(csv)) if csv.header == Some(true));
-        let sink = FileSink {
-            // However the path is spelled, it is one sink with one state.
-            description: Path::new(written)
-                .components()
-                .filter(|part| *part != Component::CurDir)
-                .collect::<PathBuf>()
-                .display()
-                .to_string(),
-            folder,
-            extension: format.as_ref().map_or("parquet", Format::extension),
-            parquet,
-            header: if has_header { encoders[0].header() } else { Vec::new() },
-            roll_bytes: table
-                .options
-                .parsed("sink.rolling-policy.file-size", parse_size)?
-                .unwrap_or(DEFAULT_ROLL_BYTES) as u64,
-            roll_interval: table.options.duration(ROLL_INTERVAL)?.unwrap_or_default(),
-        };
+        let (encoders, sink) = file_sink(table)?;
         Ok(SinkPlan { encoders, sink: Arc::new(sink) })
     }
+
+    fn overwriting_sink(&self, table: &TableSpec) -> Result<SinkPlan, OptionError> {
+        let (encoders, files) = file_sink(table)?;
+        Ok(SinkPlan { encoders, sink: Arc::new(OverwriteSink { files, levels: table.partitioned_by.len() }) })
+    }
+}
+
+fn file_sink(table: &TableSpec) -> Result<(Vec<Encoder>, FileSink), OptionError> {
+    let ((written, folder), format) = (path_of(table)?, text_format(table)?);
+    if folder.exists() && !folder.is_dir() {
+        return Err(OptionError::new(
+            "path",
+            format!("{written} exists and is not a folder; a table is written as a folder of files"),
+        ));
+    }
+    if table.partitioned_by.len() == table.columns.len() {
+        return Err(OptionError::new(
+            "path",
+            "every column is in PARTITIONED BY, which leaves none for the files",
+        ));
+    }
+    let in_files = (0..table.columns.len()).filter(|column| !table.partitioned_by.contains(column));
+    let folders = Some(&table.partitioned_by)
+        .filter(|columns| !columns.is_empty())
+        .map(|columns| Encoder::for_folder(&table.columns, columns.iter().copied()));
+    let (encoders, parquet): (Vec<_>, _) = match &format {
+        Some(format) => (
+            [Encoder::for_format(&table.columns, in_files, format)].into_iter().chain(folders).collect(),
+            None,
+        ),
+        None => (Vec::new(), Some(ParquetEncoding::new(table, in_files.collect(), folders)?)),
+    };
+    let has_header = matches!(&format, Some(Format::Csv(csv)) if csv.header == Some(true));
+    let sink = FileSink {
+        // However the path is spelled, it is one sink with one state.
+        description: Path::new(written)
+            .components()
+            .filter(|part| *part != Component::CurDir)
+            .collect::<PathBuf>()
+            .display()
+            .to_string(),
+        folder,
+        extension: format.as_ref().map_or("parquet", Format::extension),
+        parquet,
+        header: if has_header { encoders[0].header() } else { Vec::new() },
+        roll_bytes: table
+            .options
+            .parsed("sink.rolling-policy.file-size", parse_size)?
+            .unwrap_or(DEFAULT_ROLL_BYTES) as u64,
+        roll_interval: table.options.duration(ROLL_INTERVAL)?.unwrap_or_default(),
+    };
+    Ok((encoders, sink))
 }

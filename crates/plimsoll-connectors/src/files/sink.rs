@@ -81,7 +81,17 @@ fn publish(root: &Path, paths: &[PathBuf], durable: bool) -> Result<()> {
     if durable { sync_folders(root, paths) } else { Ok(()) }
 }
 
+/// Publishes what a checkpoint had completed in `root`, as far as that is still there.
+pub(super) fn publish_saved(root: &Path, saved: &[u8]) -> Result<()> {
+    publish(root, &postcard::from_bytes::<State>(saved)?.complete, false)
+}
+
 impl FileSink {
+    /// It differs between the sinks of a job, since one may write in a folder inside another's.
+    pub fn run_name(&self, context: &Context) -> String {
+        format!("{:08x}", (context.run_id ^ plimsoll_engine::keys::hash(self.description.as_bytes())) as u32)
+    }
+
     /// Publishes what the checkpoint had completed, and cuts each open file back to its length then.
     fn resume_files(&self, state: &mut State) -> Result<BTreeMap<String, OpenFile>> {
         let (mut complete, mut open) = (std::mem::take(&mut state.complete), BTreeMap::new());
@@ -122,11 +132,7 @@ impl Sink for FileSink {
         let mut state: State = saved.map(postcard::from_bytes).transpose()?.unwrap_or_default();
         let open = self.resume_files(&mut state)?;
 
-        // Another sink of this job may write in a folder inside this one.
-        let run = format!(
-            "{:08x}",
-            (context.run_id ^ plimsoll_engine::keys::hash(self.description.as_bytes())) as u32
-        );
+        let run = self.run_name(context);
         let ours = format!("-{run}.");
         let mut present = Vec::new();
         walk(&self.folder, true, &mut present)?;

@@ -14,7 +14,7 @@ use arrow::array::{AsArray, BinaryArray, RecordBatch, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{SchemaRef, TimestampMillisecondType};
-use plimsoll_time::NO_WATERMARK;
+use plimsoll_time::{END_OF_TIME, NO_WATERMARK};
 
 pub(crate) use self::diverted::{DivertedRow, Origins, Run, Stretch};
 pub use self::diverted::{Verdict, format_time};
@@ -165,6 +165,14 @@ impl Marks {
 
     pub(crate) fn new(before_ms: i64, steps: Arc<[Mark]>) -> Self {
         Self { before_ms, steps, next: None }
+    }
+
+    /// The end of time stays what it is.
+    pub(crate) fn lowered(&self, by_ms: i64) -> Self {
+        let lower = |ms: i64| if ms == END_OF_TIME { ms } else { ms.saturating_sub(by_ms) };
+        let step = |mark: &Mark| Mark { watermark_ms: lower(mark.watermark_ms), ..*mark };
+        let (steps, next) = (self.steps.iter().map(step).collect(), self.next.as_ref().map(step));
+        Self { before_ms: lower(self.before_ms), steps, next }
     }
 
     pub fn after_ms(&self) -> i64 {

@@ -3,6 +3,7 @@
 pub(crate) mod aggregate;
 mod calc;
 mod changes;
+mod corrected;
 pub(crate) mod group;
 pub(crate) mod join;
 pub(crate) mod keyed;
@@ -20,6 +21,7 @@ pub(crate) mod window;
 pub use aggregate::{Aggregate, Function};
 pub use calc::{Calc, Expression, Projection, WatermarkColumn};
 pub use changes::Changes;
+pub use corrected::{CorrectedRanking, CorrectedSessions, CorrectedWindows, DelayWatermark};
 pub use group::{GroupAggregate, Pace};
 pub(crate) use join::all_present;
 pub use join::{Join, JoinBounds, JoinInput, Pack, TemporalJoin};
@@ -58,6 +60,7 @@ macro_rules! built_in {
 }
 
 built_in!(GroupAggregate, Join, Latest, Over, Recognizer, Sessions, TemporalJoin, TopN);
+built_in!(CorrectedRanking, CorrectedSessions, CorrectedWindows);
 
 /// A replica that is no more than a function of each flow.
 pub struct PerFlow<F>(pub F);

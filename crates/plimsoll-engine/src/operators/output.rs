@@ -22,6 +22,11 @@ pub trait Sink: Send + Sync {
         0
     }
 
+    /// If so, it can be neither added to a job that has begun, nor taken out of one.
+    fn needs_every_row(&self) -> bool {
+        false
+    }
+
     /// `saved` is what [`Writer::prepare`] returned for the checkpoint that the job resumes from. What
     /// that checkpoint was to publish may or may not have been published.
     fn open(&self, context: &Context, saved: Option<&[u8]>) -> Result<Box<dyn Writer>>;
@@ -67,7 +72,8 @@ impl OperatorFactory for Output {
     }
 
     fn signature(&self) -> Option<Signature> {
-        Some(Signature::new("sink").with(Self::DESTINATION, self.0.describe()).optional())
+        let signature = Signature::new("sink").with(Self::DESTINATION, self.0.describe());
+        Some(if self.0.needs_every_row() { signature } else { signature.optional() })
     }
 
     fn buffer_bytes(&self) -> usize {

@@ -48,6 +48,10 @@ pub struct Input {
     times: ScalarBuffer<i64>,
 }
 
+pub(super) fn window_closed(end_ms: i64) -> String {
+    format!("its window that ends at {} has closed", format_time(end_ms))
+}
+
 impl TopN {
     #[inline]
     fn holds_one(&self) -> bool {
@@ -217,12 +221,32 @@ impl TopN {
         })
     }
 
+    /// Emits the rows within the limit. After a pause it goes on where it was.
+    pub(super) fn give(&self, state: &mut KeyState, context: &mut KeyContext) -> Result<()> {
+        if self.holds_one() {
+            Self::only_row(state)
+                .into_iter()
+                .for_each(|(_, values)| self.emit(context, Change::Insert, values, 0));
+            return Ok(());
+        }
+        let (from, mut place) = context.take_resumed().unwrap_or_else(|| (MapKey::from(&[ROW][..]), 0));
+        state.scan(&from, 1, |key, values| {
+            if context.pauses() {
+                context.resume_at(key, place);
+                return false;
+            }
+            self.emit(context, Change::Insert, values, place);
+            place += 1;
+            place < self.limit as u64
+        })
+    }
+
     /// Notes when the ranking is to be given. False means that the row is late, or loses to one that is known.
     #[inline]
     fn admit(&self, time_ms: i64, word: usize, state: &mut KeyState, context: &mut KeyContext) -> bool {
         match self.release {
             Release::WindowEnd(_) if time_ms <= context.watermark_ms => {
-                context.set_late(format!("its window that ends at {} has closed", format_time(time_ms)))
+                context.set_late(window_closed(time_ms))
             }
             Release::FirstByTime(_) if state.time(word).is_some_and(|first_ms| first_ms <= time_ms) => {}
             Release::FirstByTime(_) if time_ms < context.watermark_ms => {
@@ -310,24 +334,9 @@ impl Logic for TopN {
     }
 
     fn on_timer(&mut self, _time_ms: i64, state: &mut KeyState, context: &mut KeyContext) -> Result<()> {
-        if self.holds_one() {
-            Self::only_row(state)
-                .into_iter()
-                .for_each(|(_, values)| self.emit(context, Change::Insert, values, 0));
-        } else {
-            let mut place = context.take_resumed().map_or(0, |(_, place)| place);
-            state.drain(&[ROW], 1, |_, values| {
-                let is_given = place < self.limit as u64 && !context.pauses();
-                if is_given {
-                    self.emit(context, Change::Insert, values, place);
-                    place += 1;
-                }
-                is_given
-            })?;
-            if context.is_paused() {
-                context.resume_at(&[], place);
-                return Ok(());
-            }
+        self.give(state, context)?;
+        if context.is_paused() {
+            return Ok(());
         }
         let given = self
             .time_word()

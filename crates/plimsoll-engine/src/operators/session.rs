@@ -75,7 +75,7 @@ impl Session {
 }
 
 pub struct Input {
-    times: ScalarBuffer<i64>,
+    pub(super) times: ScalarBuffer<i64>,
     arguments: Arguments,
     values: Option<Keys>,
 }
@@ -111,7 +111,7 @@ impl Sessions {
             start_ms,
             end_ms,
             rows: words[NEWEST_ROWS],
-            totals: Totals::new(&words[NEWEST_TOTALS..], words[NEWEST_SCOPE]),
+            totals: Totals::new(&words[NEWEST_TOTALS..][..self.accumulators.words], words[NEWEST_SCOPE]),
         })
     }
 
@@ -125,7 +125,7 @@ impl Sessions {
 
     /// Puts a row that is not within the newest session into one, and makes that the newest if it is the last.
     /// Returns the row's number, unless it is late.
-    fn place(
+    pub(super) fn place(
         &self,
         input: &Input,
         row: usize,
@@ -133,8 +133,7 @@ impl Sessions {
         context: &mut KeyContext,
     ) -> Result<Option<u64>> {
         let (start_ms, end_ms) = (input.times[row], input.times[row] + self.gap_ms);
-        self.newest(state).map_or(Ok(()), |newest| newest.write(state))?;
-        state.set_time(NEWEST_END, None);
+        self.shelve_newest(state)?;
         if state.time(FIRST_END).is_none() && state.time(CLOSED).is_none() {
             // The key may have been forgotten, with sessions that closed up to here.
             state.set_time(CLOSED, context.watermark_ms.checked_sub(self.gap_ms + 1));
@@ -194,6 +193,83 @@ impl Sessions {
         self.accumulators.merge(state, &mut earlier.totals, &later.totals, Class::All)?;
         self.accumulators.discard(state, &later.totals)?;
         Ok(Session { end_ms: later.end_ms, rows: earlier.rows + later.rows, ..earlier })
+    }
+
+    /// The sessions that a row at this time would be in or join, in their order. None may be the newest.
+    pub(super) fn joined_by(&self, state: &mut KeyState, time_ms: i64) -> Result<[Option<Session>; 2]> {
+        let later = Self::reaching(state, time_ms + self.gap_ms + 1, time_ms)?;
+        let earlier = later.as_ref().map(|later| Self::reaching(state, later.start_ms, time_ms));
+        Ok([earlier.transpose()?.flatten(), later])
+    }
+
+    /// Among the cells, the first session that ends at this time or later.
+    pub(super) fn first_ending_from(state: &mut KeyState, time_ms: i64) -> Result<Option<Session>> {
+        match Self::reaching(state, time_ms + 1, time_ms)? {
+            None => Ok(state.next(&ShortKey::new(SESSION).time(time_ms), 1)?.map(Session::read)),
+            found => Ok(found),
+        }
+    }
+
+    /// Moves the newest session among the cells.
+    #[inline]
+    pub(super) fn shelve_newest(&self, state: &mut KeyState) -> Result<()> {
+        self.newest(state).map_or(Ok(()), |newest| newest.write(state))?;
+        state.set_time(NEWEST_END, None);
+        Ok(())
+    }
+
+    #[inline]
+    fn bounds(&self, &Session { start_ms, end_ms, .. }: &Session) -> [[u8; 9]; 3] {
+        [self.zone.wall_ms(start_ms), self.zone.wall_ms(end_ms), end_ms - 1].map(word_bytes)
+    }
+
+    /// What follows the key in a session's row.
+    #[inline]
+    pub(super) fn write_result(
+        &self,
+        state: &mut KeyState,
+        session: &Session,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        self.accumulators.write_results(state, &session.totals, None, out)?;
+        out.extend_from_slice(self.bounds(session).as_flattened());
+        Ok(())
+    }
+
+    /// Forgets the sessions that end before `time_ms`. If it `emits`, it gives them first.
+    #[inline]
+    pub(super) fn close(
+        &self,
+        time_ms: i64,
+        state: &mut KeyState,
+        context: &mut KeyContext,
+        emits: bool,
+    ) -> Result<()> {
+        while state.time(FIRST_END).is_some_and(|end_ms| end_ms < time_ms)
+            && let Some(session) = state.first(&[SESSION])?.map(Session::read).or_else(|| self.newest(state))
+        {
+            let Session { end_ms, ref totals, .. } = session;
+            if self.gives_rows {
+                Self::emit_rows(state, end_ms, self.bounds(&session).as_flattened(), context)?;
+            } else if emits && let Some(out) = context.insert_unless_paused(&[context.key]) {
+                self.write_result(state, &session, out)?;
+            }
+            if context.is_paused() {
+                return Ok(());
+            }
+            self.accumulators.discard(state, totals)?;
+            state.delete(&session.key())?;
+            state.set_time(NEWEST_END, state.time(NEWEST_END).filter(|&newest_ms| newest_ms > end_ms));
+            state.set_time(CLOSED, Some(end_ms));
+            Self::note_first_end(state)?;
+        }
+        // Once the watermark is that far, a new row of the key learns as much from it.
+        if state.time(FIRST_END).is_none()
+            && state.time(CLOSED).is_some_and(|ms| ms + self.gap_ms < context.watermark_ms)
+        {
+            state.set_time(CLOSED, None);
+        }
+        Ok(())
     }
 
     /// Emits the rows of the first session in their order of arrival.
@@ -288,33 +364,7 @@ impl Logic for Sessions {
     }
 
     fn on_timer(&mut self, time_ms: i64, state: &mut KeyState, context: &mut KeyContext) -> Result<()> {
-        while state.time(FIRST_END).is_some_and(|end_ms| end_ms < time_ms)
-            && let Some(session) = state.first(&[SESSION])?.map(Session::read).or_else(|| self.newest(state))
-        {
-            let Session { start_ms, end_ms, ref totals, .. } = session;
-            let bounds = [self.zone.wall_ms(start_ms), self.zone.wall_ms(end_ms), end_ms - 1].map(word_bytes);
-            if self.gives_rows {
-                Self::emit_rows(state, end_ms, bounds.as_flattened(), context)?;
-            } else if let Some(out) = context.insert_unless_paused(&[context.key]) {
-                self.accumulators.write_results(state, totals, None, out)?;
-                out.extend_from_slice(bounds.as_flattened());
-            }
-            if context.is_paused() {
-                return Ok(());
-            }
-            self.accumulators.discard(state, totals)?;
-            state.delete(&session.key())?;
-            state.set_time(NEWEST_END, state.time(NEWEST_END).filter(|&newest_ms| newest_ms > end_ms));
-            state.set_time(CLOSED, Some(end_ms));
-            Self::note_first_end(state)?;
-        }
-        // Once the watermark is that far, a new row of the key learns as much from it.
-        if state.time(FIRST_END).is_none()
-            && state.time(CLOSED).is_some_and(|ms| ms + self.gap_ms < context.watermark_ms)
-        {
-            state.set_time(CLOSED, None);
-        }
-        Ok(())
+        self.close(time_ms, state, context, true)
     }
 
     fn is_spent(&self, _state: &KeyState) -> bool {

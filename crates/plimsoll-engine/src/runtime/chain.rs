@@ -84,7 +84,8 @@ impl Link {
                 self.row_bytes = bytes_of(&rows.batch) / rows.len();
             }
             if let Some(barrier) = flow.as_ref().and_then(|flow| flow.barrier.as_ref()) {
-                let mut pending = Pending { is_last: barrier.is_last, ..Pending::default() };
+                let mut pending =
+                    Pending { is_last: barrier.is_last, has_ended: barrier.has_ended, ..Pending::default() };
                 self.operator.prepare(&mut pending)?;
                 let started = Instant::now();
                 let parts = if barrier.saves_state { self.operator.save()? } else { Vec::new() };

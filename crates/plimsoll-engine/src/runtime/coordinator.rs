@@ -87,7 +87,7 @@ impl Coordinator {
                 // A recorded input is judged whole, so that the verdict does not depend on when barriers fall.
                 let is_recorded =
                     self.inputs.iter().all(|input| input.table.source.nature() == Nature::Recorded);
-                let has_ended = ending == Some(Outcome::Finished);
+                let has_ended = barrier.has_ended;
                 if !self.is_trial && (has_ended || !is_recorded) {
                     check_late_rate(&self.control.status(), has_ended)?;
                 }
@@ -114,6 +114,7 @@ impl Coordinator {
                 let barrier = Barrier {
                     saves_state: self.store.is_some(),
                     is_last: input_is_over,
+                    has_ended: input_is_over && outcome.is_none_or(|outcome| outcome == Outcome::Finished),
                     gathered: Default::default(),
                 };
                 self.pool.change(|scheduler| scheduler.news.barrier = Some(Arc::new(barrier)));

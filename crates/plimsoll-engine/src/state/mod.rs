@@ -59,6 +59,8 @@ pub type Action = Box<dyn FnOnce() -> Result<()> + Send>;
 pub struct Pending {
     /// No row follows this barrier in this process, so nothing may be kept back.
     pub is_last: bool,
+    /// The job has read all of its input, and was neither stopped nor interrupted.
+    pub has_ended: bool,
     /// Run before the checkpoint is written, and only if it is.
     pub syncs: Vec<Action>,
     /// Run once the checkpoint is durable.
@@ -70,6 +72,7 @@ pub struct Pending {
 pub(crate) struct Barrier {
     pub saves_state: bool,
     pub is_last: bool,
+    pub has_ended: bool,
     pub gathered: Mutex<Gathered>,
 }
 

@@ -161,6 +161,9 @@ impl<'a> Translator<'a> {
                 let sql = words::renamed(self.query(after("AS"))?, &names.join(", "));
                 self.view(&name.value, &sql);
             }
+            Statement::Insert { overwrites: true, .. } => {
+                return Err(refusal(self.place, "INSERT OVERWRITE is not supported"));
+            }
             Statement::Insert { table, columns, .. } => {
                 let sql =
                     self.query(after("INTO").get(1 + usize::from(!columns.is_empty())..).unwrap_or(&[]))?;

@@ -7,6 +7,7 @@ use sqlparser::tokenizer::Span;
 
 use super::words::{Word, find_within};
 use super::{connector_of, refusal};
+use crate::changes::ChangeKind;
 use crate::error::Result;
 use crate::plan::{JoinKind, JoinPlan, Operation, OverPlan, Plan, Windowing};
 
@@ -47,7 +48,8 @@ impl<'a> Order<'a> {
         let step = &self.plan.steps[index];
         Some(match &step.operation {
             _ if !self.is_used(index) => return None,
-            _ if step.updates => "a result that is updated",
+            _ if step.changes == ChangeKind::Corrections => "a window that is corrected",
+            _ if step.updates() => "a result that is updated",
             Operation::Join(JoinPlan { kind: JoinKind::Lookup(_), .. }) => "a lookup join",
             Operation::Join(JoinPlan { kind: JoinKind::Temporal, .. })
                 if !self.gives_only_versions(step.inputs[1]) =>

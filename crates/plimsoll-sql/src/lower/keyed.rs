@@ -2,8 +2,9 @@
 
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{
-    Aggregate, BuiltIn, Frame, Function, GroupAggregate, Keyed, KeyedConfig, Over, Pace, Pattern,
-    PatternVariable, Release, Scope, Sessions, Terms, TopN, WindowAggregate,
+    Aggregate, BuiltIn, CorrectedRanking, CorrectedSessions, CorrectedWindows, Frame, Function,
+    GroupAggregate, Keyed, KeyedConfig, Over, Pace, Pattern, PatternVariable, Release, Scope, Sessions,
+    Terms, TopN, WindowAggregate,
 };
 use plimsoll_engine::{Signature, Stream};
 
@@ -109,7 +110,7 @@ impl Lowering<'_> {
 
     fn holding(&self, kind: &str, step: &Step, held: &[usize]) -> Signature {
         let columns = || held.iter().map(|&column| &step.columns[column]);
-        Signature::new(kind)
+        self.signature_of(kind, step)
             .with("the input", &step.rows)
             .with("the list of columns held", texts(columns()))
             .with("the list of types", types(columns()))
@@ -123,10 +124,12 @@ impl Lowering<'_> {
         aggregates: &[Aggregate],
     ) -> Result<Lowered> {
         let (prepared, input) = (&self.plan.steps[step.inputs[0]], self.whole(step.inputs[0]));
+        let input = self.delayed(step, step.inputs[0], input);
         let (order, aggregates) = sorted_results(step, 3 + keys, aggregates);
         let results = || order.iter().map(|&index| &step.columns[index]);
         let zone = zone_of(&prepared.columns[0].value.data_type);
-        let signature = Signature::new("window")
+        let signature = self
+            .signature_of("window", step)
             .with("GROUP BY", texts(&step.columns[3..3 + keys]))
             .with("the window", windows.describe(zone))
             .with("the event time", texts(&prepared.columns[..1]))
@@ -137,14 +140,17 @@ impl Lowering<'_> {
         let (config, input_schema) =
             (self.keyed_config(step, (1..=keys).collect(), &present, signature), self.graph.schema(input));
         Ok(match windows {
-            Windowing::Sessions { gap_ms } => self.keyed(
-                Sessions::new(gap_ms, 0, zone, Some(&aggregates), &input_schema),
-                config,
-                input,
-                present,
-            ),
+            Windowing::Sessions { gap_ms } => {
+                let sessions = Sessions::new(gap_ms, 0, zone, Some(&aggregates), &input_schema);
+                match self.corrected_ms(step) {
+                    Some(lateness_ms) => {
+                        self.keyed(CorrectedSessions { sessions, lateness_ms }, config, input, present)
+                    }
+                    None => self.keyed(sessions, config, input, present),
+                }
+            }
             Windowing::Grid(windows) => {
-                let KeyedConfig { keys, schema, signature, .. } = config;
+                let KeyedConfig { keys, schema, signature, .. } = config.clone();
                 let window = WindowAggregate {
                     windows,
                     zone,
@@ -155,7 +161,13 @@ impl Lowering<'_> {
                     schema,
                     signature,
                 };
-                Lowered { stream: self.graph.add(window, &[input]), present }
+                match self.corrected_ms(step) {
+                    Some(lateness_ms) => {
+                        let logic = CorrectedWindows::new(window, lateness_ms, prepared.updates());
+                        self.keyed(logic, config, input, present)
+                    }
+                    None => Lowered { stream: self.graph.add(window, &[input]), present },
+                }
             }
         })
     }
@@ -217,7 +229,7 @@ impl Lowering<'_> {
             (&self.plan.steps[index], self.last_rankings.iter().any(|last| last.ranking == index));
         let input_step = &self.plan.steps[step.inputs[0]];
         let Some(limit) = rank.limit else {
-            let time = match (&rank.order[..], rank.later_wins_ties || input_step.updates) {
+            let time = match (&rank.order[..], rank.later_wins_ties || input_step.updates()) {
                 ([], false) => None,
                 (&[(time, Direction { descending: false, .. })], false)
                     if step.columns[time].role.is_event_time() =>
@@ -244,7 +256,7 @@ impl Lowering<'_> {
         let release = match rank.release() {
             Release::WindowEnd(end) => Release::WindowEnd(input.place(end)),
             Release::FirstByTime(time) => Release::FirstByTime(input.place(time)),
-            _ if step.updates && (self.gives_only_final_rows || is_last) => Release::AtEnd,
+            _ if step.updates() && (self.gives_only_final_rows || is_last) => Release::AtEnd,
             release => release,
         };
         let logic = TopN {
@@ -266,7 +278,13 @@ impl Lowering<'_> {
             ttl_ms: self.ttl_ms(step)?,
             ..self.keyed_config(step, input.places(&rank.keys), &present, signature)
         };
-        Ok(self.keyed(logic, config, input.stream, present))
+        let stream = self.delayed(step, step.inputs[0], input.stream);
+        Ok(match (release, self.corrected_ms(step)) {
+            (Release::WindowEnd(end), Some(lateness_ms)) => {
+                self.keyed(CorrectedRanking::new(logic, end, lateness_ms), config, stream, present)
+            }
+            _ => self.keyed(logic, config, stream, present),
+        })
     }
 
     pub(super) fn over(&mut self, step: &Step, over: &OverPlan, needed: Vec<usize>) -> Result<Lowered> {

@@ -1,5 +1,6 @@
 //! From the logical plan to the engine's graph. Only the steps and columns that some output needs are kept.
 
+mod corrections;
 mod joins;
 mod keyed;
 mod outputs;
@@ -55,7 +56,7 @@ pub(crate) fn lower(plan: &Plan, destinations: Vec<Destination>, settings: &Sett
     }
     let last_limit = if let [Destination { step, .. }] = destinations[..] { Some(step) } else { None };
     let wants_updates = |destination: &Destination| {
-        plan.steps[destination.step].updates && destination.form != Form::FinalRows
+        plan.steps[destination.step].updates() && destination.form != Form::FinalRows
     };
     let mut lowering = Lowering {
         plan,
@@ -179,7 +180,7 @@ impl Lowering<'_> {
     }
 
     fn updates(&self, step: &Step) -> bool {
-        step.updates && !self.gives_only_final_rows
+        step.updates() && !self.gives_only_final_rows
     }
 
     /// The step's stream without a table's arrival clock.
@@ -268,8 +269,10 @@ impl Lowering<'_> {
                 ((operator.add)(&mut self.graph, site, input), (0..step.columns.len()).collect())
             }
             Operation::Union => {
-                let inputs =
-                    step.inputs.iter().map(|&input| self.exactly(input, &needed).stream).collect::<Vec<_>>();
+                let inputs = Vec::from_iter(step.inputs.iter().map(|&input| {
+                    let stream = self.exactly(input, &needed).stream;
+                    self.delayed(step, input, stream)
+                }));
                 (
                     self.graph.add(
                         Union {

@@ -90,7 +90,7 @@ impl Lowering<'_> {
             .with("the key", texts(keys.iter().map(|&key| &step.columns[key])))
             .with("the list of columns held", texts(&step.columns))
             .with("the list of types", types(&step.columns));
-        let ttl_ms = self.ttl_ms(step)?.filter(|_| showing == Showing::Newest);
+        let ttl_ms = self.correctable_ms(step).or(self.ttl_ms(step)?).filter(|_| showing == Showing::Newest);
         let config =
             KeyedConfig { keys, schema: self.graph.schema(input), ttl_ms, is_overwritten: false, signature };
         Ok(self.graph.add(Keyed::new(Latest(showing), config), &[input]))
@@ -125,7 +125,7 @@ impl Lowering<'_> {
             (Form::ChangeLog, _) => stream = self.changes(stream, None),
             (Form::Upserts(key), unique) => {
                 // Where two rows of the result can have one key, taking one back must not delete the other.
-                if step.updates
+                if step.updates()
                     && !unique.as_ref().is_some_and(|unique| unique.iter().all(|column| key.contains(column)))
                 {
                     stream = self.latest(step, stream, key.clone(), Showing::Newest)?;

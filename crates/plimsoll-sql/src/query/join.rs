@@ -201,7 +201,12 @@ impl Planner {
             };
             terms.filters[0].extend(offered.extract_if(.., is_of_left));
         }
+        let is_changed = [&left, &right].iter().any(|side| self.plan.steps[side.step].updates());
         let (kind, times) = match right_kind {
+            // A correction may come after a join with bounds in time has forgotten the other side.
+            Right::Plain if is_changed && keeps_unmatched == INNER => {
+                (JoinKind::Symmetric(JoinBounds::Always { ttl_ms: None }), None)
+            }
             Right::Plain => reach_of(&mut parts, &mut sides, self.plan.zone(left.step)),
             Right::Versioned(ref times, _) => (JoinKind::Temporal, Some(times.clone())),
             Right::Lookup(ref kind) => (kind.clone(), None),

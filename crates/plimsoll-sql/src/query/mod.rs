@@ -103,7 +103,7 @@ impl Planner {
             .first()
             .is_none_or(|(key, direction)| key.role.is_event_time() && !direction.descending);
         match limit {
-            Some(rows @ 1..) if !is_by_time || self.plan.steps[selection.input.step].updates => {
+            Some(rows @ 1..) if !is_by_time || self.plan.steps[selection.input.step].updates() => {
                 Ok(self.top(selection, rows as usize, query.span()))
             }
             None if !is_by_time => {
@@ -127,8 +127,7 @@ impl Planner {
     }
 
     fn refuse_updates(&self, input: &Relation, span: Span, construct: &str) -> Result<()> {
-        let updates = self.plan.steps[input.step].updates;
-        if updates {
+        if self.plan.steps[input.step].updates() {
             Err(SqlError::unsupported(span, &format!("{construct} over a result that is updated")))
         } else {
             Ok(())

@@ -79,7 +79,7 @@ pub(crate) enum Statement {
     CreateTable(Box<CreateTable>),
     CreateView { name: Ident, columns: Vec<Ident>, query: Box<Query>, if_not_exists: bool },
     Set(Setting),
-    Insert { table: Ident, columns: Vec<Ident>, query: Box<Query> },
+    Insert { table: Ident, columns: Vec<Ident>, query: Box<Query>, overwrites: bool },
     Select(Box<Query>),
 }
 
@@ -249,8 +249,12 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
     } else if take_words(parser, &["SET"]) {
         setting(parser).map(Statement::Set)
     } else if take_words(parser, &["INSERT"]) || take_words(parser, &["EXECUTE", "INSERT"]) {
-        expect_words(parser, &["INTO"])?;
+        let overwrites = take_words(parser, &["OVERWRITE"]);
+        if !overwrites && !take_words(parser, &["INTO"]) {
+            return Err(expected(parser, "INTO or OVERWRITE"));
+        }
         Ok(Statement::Insert {
+            overwrites,
             table: name(parser)?,
             columns: column_names(parser)?,
             query: parser.parse_query()?,

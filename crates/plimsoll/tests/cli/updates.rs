@@ -18,7 +18,7 @@ const MINI_BATCH: &str = "SET 'table.exec.mini-batch.enabled' = 'true';
     SET 'table.exec.mini-batch.allow-latency' = '10s'; SET 'table.exec.mini-batch.size' = '1000';";
 
 /// Rows are a key, a number, and a time in seconds.
-fn job(settings: &str, path: &str, query: &str) -> String {
+pub fn job(settings: &str, path: &str, query: &str) -> String {
     format!(
         "{settings} CREATE TABLE t (k STRING, n INT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts)
          WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = 'csv');
@@ -26,13 +26,13 @@ fn job(settings: &str, path: &str, query: &str) -> String {
     )
 }
 
-fn piping(sandbox: &Sandbox, settings: &str, query: &str, flags: &str) -> Running {
+pub fn piping(sandbox: &Sandbox, settings: &str, query: &str, flags: &str) -> Running {
     sandbox.write("job.sql", job(settings, "-", query)).start(&format!("run job.sql {flags}"))
 }
 
 /// Each row must give its changes, which are separated by spaces, before the next is sent.
 #[track_caller]
-fn converse(settings: &str, query: &str, turns: &[(&str, &str)]) {
+pub fn converse(settings: &str, query: &str, turns: &[(&str, &str)]) {
     let sandbox = Sandbox::new();
     let mut running = piping(&sandbox, settings, query, "");
     for (row, changes) in turns {
@@ -110,7 +110,7 @@ fn a_mini_batch_is_given_when_the_input_falls_silent() {
 
 /// The rows that a change log leaves. It may take back only a row that is there.
 #[track_caller]
-fn folded(log: &Finished) -> Vec<&str> {
+pub fn folded(log: &Finished) -> Vec<&str> {
     let mut counts = BTreeMap::<&str, usize>::new();
     for line in log.rows() {
         let (change, row) = line.split_once(',').unwrap();

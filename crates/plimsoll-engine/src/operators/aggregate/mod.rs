@@ -302,6 +302,17 @@ impl Accumulators {
         if self.is_flat() { Ok(()) } else { self.change_cells(state, totals, row, position, 1, class) }
     }
 
+    pub fn take_back(
+        &self,
+        state: &mut KeyState,
+        totals: &mut Totals,
+        (arguments, row): (&Arguments, usize),
+        position: u64,
+    ) -> Result<()> {
+        self.retract_words(&mut totals.words, arguments, row);
+        self.change_cells(state, totals, Row::In(arguments, row), position, -1, Class::All)
+    }
+
     #[inline(always)]
     pub fn merge_words(&self, words: &mut [u64], other: &[u64]) {
         self.flat.iter().for_each(|&(form, offset)| form.combine(&mut words[offset..], &other[offset..]));

@@ -409,13 +409,6 @@ impl<L: Logic> Replica<L> {
     }
 }
 
-fn lowered(marks: &Marks, lag_ms: i64) -> Marks {
-    let lower = |ms: i64| if ms == END_OF_TIME { ms } else { ms.saturating_sub(lag_ms) };
-    let step = |mark: &Mark| Mark { watermark_ms: lower(mark.watermark_ms), ..*mark };
-    let (steps, next) = (marks.steps.iter().map(step).collect(), marks.next.as_ref().map(step));
-    Marks { before_ms: lower(marks.before_ms), steps, next }
-}
-
 /// The state of some key groups: that in the store, and that which the logic holds.
 struct Moved(Box<dyn Any + Send>, Vec<(usize, Box<dyn Any + Send>)>);
 
@@ -423,7 +416,7 @@ impl<L: Logic> Operator for Replica<L> {
     fn process(&mut self, mut flow: StreamBatch) -> Result<StreamBatch> {
         let (rows, marks) = (flow.rows.clone(), flow.marks.clone());
         if self.logic.lag_ms() > 0 {
-            flow.marks = lowered(&marks, self.logic.lag_ms());
+            flow.marks = marks.lowered(self.logic.lag_ms());
         }
         let keys = Keys::of(&rows.batch, &self.config.keys)?;
         let current = Current {

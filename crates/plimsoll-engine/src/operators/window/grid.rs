@@ -27,7 +27,7 @@ impl Windows {
     }
 
     /// The distance between consecutive ends.
-    pub(super) fn step(self) -> i64 {
+    pub(crate) fn step(self) -> i64 {
         let (Self::Hop { slide: step, .. } | Self::Cumulate { step, .. }) = self;
         step
     }
@@ -51,21 +51,21 @@ impl Windows {
     }
 
     /// The first end after `time`.
-    pub(super) fn first_end(self, time: i64) -> i64 {
+    pub(crate) fn first_end(self, time: i64) -> i64 {
         let (Self::Hop { slide: step, size, offset } | Self::Cumulate { step, size, offset }) = self;
         floor_to(time, step, offset + size) + step
     }
 
     /// The end of the last window that starts at or before `time`. It is before [`Windows::first_end`] if
     /// `time` lies between windows.
-    pub(super) fn last_end(self, time: i64) -> i64 {
+    pub(crate) fn last_end(self, time: i64) -> i64 {
         match self {
             Self::Hop { slide, size, offset } => floor_to(time, slide, offset) + size,
             Self::Cumulate { size, offset, .. } => floor_to(time, size, offset) + size,
         }
     }
 
-    pub(super) fn start(self, end: i64) -> i64 {
+    pub(crate) fn start(self, end: i64) -> i64 {
         match self {
             Self::Hop { size, .. } => end - size,
             Self::Cumulate { size, offset, .. } => floor_to(end - 1, size, offset),

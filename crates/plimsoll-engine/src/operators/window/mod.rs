@@ -92,13 +92,13 @@ impl WindowAggregate {
     }
 
     /// The first end after `watermark_ms`, whether or not a row is in that window.
-    fn next_end(&self, watermark_ms: i64) -> i64 {
+    pub(super) fn next_end(&self, watermark_ms: i64) -> i64 {
         // The arithmetic needs room on both sides, and no event time is anywhere near these.
         self.windows.first_end(self.zone.floor_ms(watermark_ms.clamp(NO_WATERMARK / 2, i64::MAX / 2)))
     }
 
     /// The reason for a row whose windows before `open_end` have closed. The last of them all ends at `last_end`.
-    fn why_late(&self, time_ms: i64, last_end: i64, open_end: i64) -> String {
+    pub(super) fn why_late(&self, time_ms: i64, last_end: i64, open_end: i64) -> String {
         let [time, end] =
             [time_ms, self.zone.passing_ms(last_end.min(open_end - self.windows.step()))].map(format_time);
         let rest = if last_end < open_end { "" } else { "; it counts in its later windows" };
@@ -117,7 +117,7 @@ fn bound_columns(windows: Windows, zone: Zone, ends: &[i64], schema: &Schema) ->
     [column(3, &|end| windows.start(end)), column(2, &|end| end), column(1, &|end| zone.passing_ms(end) - 1)]
 }
 
-fn wall_times(rows: &Rows, column: usize, zone: Zone) -> ScalarBuffer<i64> {
+pub(super) fn wall_times(rows: &Rows, column: usize, zone: Zone) -> ScalarBuffer<i64> {
     let times = rows.times(column);
     if zone == Zone::Utc { times.clone() } else { times.iter().map(|&time| zone.wall_ms(time)).collect() }
 }
