@@ -201,18 +201,23 @@ impl Group {
     }
 
     /// The first from `id` on that may have keys.
-    pub fn next_namespace(&self, id: i64) -> Result<Option<i64>> {
+    pub fn next_namespace(&mut self, id: i64) -> Result<Option<i64>> {
         let resident = self.places.range(id..).next().map(|(&id, _)| id);
         Ok(resident.into_iter().chain(self.next_spilled(id)?).min())
     }
 
-    fn next_spilled(&self, id: i64) -> Result<Option<i64>> {
+    fn next_spilled(&mut self, id: i64) -> Result<Option<i64>> {
         let Some([first, last]) = self.disk.spilled.filter(|&[_, last]| id <= last) else { return Ok(None) };
         if id <= first {
             return Ok(Some(first));
         }
-        let scan = self.disk.runs.scan(&[], &time_bytes(id))?;
-        Ok(scan.head().map(|(key, _)| read_time(key)).filter(|&next| next <= last))
+        let goes_on = self.disk.runs.has_kept_scan();
+        let scan = self.disk.runs.scan_on(&[], &time_bytes(id))?;
+        let next = scan.head().map(|(key, _)| read_time(key)).filter(|&next| next <= last);
+        if goes_on {
+            self.disk.runs.keep_scan(scan, 0);
+        }
+        Ok(next)
     }
 
     /// Drops the namespaces before `id`, which will never be used again.

@@ -28,6 +28,11 @@ impl<S: Sorted> Merge<S> {
         merge
     }
 
+    /// The last key that it has moved past, which is empty at first.
+    pub fn passed(&self) -> &[u8] {
+        &self.passed
+    }
+
     #[inline]
     fn sift_down(&mut self, mut place: usize) {
         let heap = &mut self.heap;

@@ -256,7 +256,8 @@ impl Store {
             }
             let records = &namespace.records;
             let mut on_disk =
-                (!records.is_whole).then(|| disk.runs.scan(&records.prefix, &[])).transpose()?;
+                (!records.is_whole).then(|| disk.runs.scan_on(&records.prefix, &[])).transpose()?;
+            let mut entries_read = 0;
             while let Some(scan) = &mut on_disk
                 && let Some((key, value)) = scan.head()
             {
@@ -268,7 +269,9 @@ impl Store {
                     state.forget();
                 }
                 scan.advance()?;
+                entries_read += 1;
             }
+            on_disk.into_iter().for_each(|scan| disk.runs.keep_scan(scan, entries_read));
             from = id + 1;
         }
         Ok(())

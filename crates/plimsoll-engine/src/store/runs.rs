@@ -21,6 +21,8 @@ use crate::state::Lifetime;
 /// its filter, and a scan one cursor.
 const MOST_RUNS: RangeInclusive<usize> = 8..=24;
 const READ_AHEAD_BYTES: usize = 32 << 10;
+/// A scan that is kept passes over this many entries rather than begin again.
+const NEAR_ENTRIES: usize = 64;
 /// Smaller runs count as this size.
 const SMALL_RUN_BYTES: u64 = 4 << 10;
 
@@ -42,6 +44,9 @@ pub(super) struct Runs {
     pub is_ending: bool,
     key: Vec<u8>,
     leaf: Vec<u8>,
+    /// Counts the changes of `runs`.
+    version: u64,
+    kept_scan: Option<Scan>,
 }
 
 impl Runs {
@@ -53,6 +58,8 @@ impl Runs {
             is_ending: false,
             key: Vec::new(),
             leaf: Vec::new(),
+            version: 0,
+            kept_scan: None,
         }
     }
 
@@ -72,10 +79,16 @@ impl Runs {
     /// The run is the newest.
     pub fn push(&mut self, run: Arc<Run>) {
         self.runs.push(self.indexed(run));
+        self.note_change();
     }
 
     pub fn clear(&mut self) {
         self.runs.clear();
+        self.note_change();
+    }
+
+    fn note_change(&mut self) {
+        (self.version, self.kept_scan) = (self.version + 1, None);
     }
 
     /// `hash` is that of a key with its prefix.
@@ -156,10 +169,46 @@ impl Runs {
 
     /// The entries whose keys start with `prefix`, from `prefix` and then `from` on.
     pub fn scan(&self, prefix: &[u8], from: &[u8]) -> Result<Scan> {
+        self.scan_within(prefix, prefix, from)
+    }
+
+    /// Its cursors may end at any key that does not start with `bound`.
+    fn scan_within(&self, bound: &[u8], prefix: &[u8], from: &[u8]) -> Result<Scan> {
         let mut scan =
-            Scan::new(self.merge_of(0..self.runs.len(), prefix, &[prefix, from].concat(), 0)?, prefix)?;
+            Scan::new(self.merge_of(0..self.runs.len(), bound, &[prefix, from].concat(), 0)?, prefix)?;
         scan.charge.insert(Charge::new(&self.storage.budget.indexes)).set(self.runs.len() * CURSOR_BYTES);
         Ok(scan)
+    }
+
+    /// As [`Self::scan`], but it goes on with the scan that was kept, if that stands just before.
+    pub fn scan_on(&mut self, prefix: &[u8], from: &[u8]) -> Result<Scan> {
+        let (start, is_shared) = ([prefix, from].concat(), self.can_share_scan());
+        let can_reach = |kept: &Scan| {
+            kept.origin.as_ref().is_some_and(|(_, first)| *first <= start)
+                && kept.entries.passed() < &start[..]
+                && self.floor <= start
+        };
+        if let Some(mut scan) = self.kept_scan.take().filter(can_reach) {
+            for _ in 0..NEAR_ENTRIES {
+                if scan.entries.head().is_none_or(|(key, _)| *key >= *start) {
+                    scan.prefix = prefix.into();
+                    return scan.pass_removed().map(|()| scan);
+                }
+                scan.entries.advance()?;
+            }
+        }
+        let scan = self.scan_within(if is_shared { &[] } else { prefix }, prefix, from)?;
+        Ok(Scan { origin: is_shared.then_some((self.version, start)), ..scan })
+    }
+
+    pub fn has_kept_scan(&self) -> bool {
+        self.kept_scan.is_some()
+    }
+
+    /// Placing a cursor in every run costs as much as reading hundreds of entries, so a short scan is worth keeping.
+    pub fn keep_scan(&mut self, scan: Scan, entries_read: usize) {
+        let is_current = scan.origin.as_ref().is_some_and(|&(version, _)| version == self.version);
+        self.kept_scan = (is_current && entries_read <= NEAR_ENTRIES).then_some(scan);
     }
 
     /// Whether all groups can be scanned at once, if they are like this one. Large entries prevent it.
@@ -202,7 +251,11 @@ impl Runs {
 
     /// Merges some runs if that is due. Says whether it was.
     pub fn compact(&mut self) -> Result<bool> {
+        let before = self.runs.len();
         self.runs.retain(|indexed| reaches(&indexed.run, &self.floor));
+        if self.runs.len() < before {
+            self.note_change();
+        }
         let Some(merged) = self.due_for_merge() else { return Ok(false) };
         let layouts = || self.runs[merged.clone()].iter().map(|indexed| &indexed.run.layout);
         let keys: u64 = layouts().map(|layout| layout.keys).sum();
@@ -222,6 +275,7 @@ impl Runs {
         }
         let run = writer.finish()?.map(|run| self.indexed(run));
         self.runs.splice(merged, run);
+        self.note_change();
         Ok(true)
     }
 }
@@ -237,11 +291,13 @@ pub(super) struct Scan {
     entries: Merge<RunCursor>,
     prefix: Box<[u8]>,
     charge: Option<Charge>,
+    /// If it can go on past its prefix: the version of its runs, and the key from which it began.
+    origin: Option<(u64, Vec<u8>)>,
 }
 
 impl Scan {
     pub fn new(entries: Merge<RunCursor>, prefix: &[u8]) -> Result<Self> {
-        let mut scan = Self { entries, prefix: prefix.into(), charge: None };
+        let mut scan = Self { entries, prefix: prefix.into(), charge: None, origin: None };
         scan.pass_removed()?;
         Ok(scan)
     }
