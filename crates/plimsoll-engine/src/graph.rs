@@ -30,6 +30,8 @@ pub struct Table {
 pub struct EventTime {
     pub column: usize,
     pub arrival_column: Option<usize>,
+    /// Those that name a row's sender, if the adaptive policy is to know that.
+    pub key_columns: Vec<usize>,
     pub policy: PolicySpec,
     pub idle_timeout: Duration,
     pub in_silence: InSilence,
@@ -51,6 +53,7 @@ impl EventTime {
         Self {
             column,
             arrival_column: None,
+            key_columns: Vec::new(),
             in_silence: if matches!(policy, PolicySpec::Fixed { .. }) {
                 InSilence::Stays
             } else {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use plimsoll_time::{PolicySpec, Report};
+use plimsoll_time::{LaggingKey, PolicySpec, Report};
 use plimsoll_tuning::{Layout, Profile};
 
 /// Counts cover the whole run, across resumes.
@@ -51,6 +51,8 @@ pub struct TableStatus {
     pub held_back_by: Option<String>,
     pub idle_timeout: Option<Duration>,
     pub partitions: Vec<PartitionStatus>,
+    /// If the table names its key, a few of those whose rows are overdue: first those that it waits for.
+    pub lagging_keys: Vec<LaggingKey>,
 }
 
 #[derive(Debug, Clone)]

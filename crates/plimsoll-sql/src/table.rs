@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use plimsoll_connectors::{Connector, OptionError, Options, TableSpec, connector, did_you_mean};
+use plimsoll_engine::keys::can_be_key;
 use plimsoll_engine::source::Nature;
 use plimsoll_engine::{DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_ROWS_AHEAD, EventTime, InSilence};
 use plimsoll_time::PolicySpec;
@@ -20,12 +21,17 @@ use crate::syntax::{ColumnDef, ColumnKind, CreateTable};
 use crate::types::{TIMESTAMP_MS, type_name};
 
 const DEFAULT_LATE_RATE: f64 = 0.001;
+const DEFAULT_KEY_RETENTION_MS: i64 = 24 * 3_600_000;
+pub(crate) const KEY: &str = "scan.watermark.key";
+const KEY_RETENTION: &str = "scan.watermark.key.retention";
 const WATERMARK_OPTIONS: &[&str] = &[
     "scan.watermark.idle-timeout",
     "scan.watermark.advance-when-idle",
     "scan.watermark.min-wait",
     "scan.watermark.max-wait",
     "scan.watermark.max-rows-ahead",
+    KEY,
+    KEY_RETENTION,
     "scan.watermark.gaussian.period",
     "scan.watermark.gaussian.history",
     "scan.watermark.gaussian.confidence",
@@ -37,8 +43,9 @@ pub(crate) struct TableDef {
     /// Their values are over the physical columns, and then `metadata`.
     pub columns: Vec<Column>,
     pub metadata: Vec<&'static str>,
-    /// Its `column` counts among `columns`.
+    /// Its columns count among `columns`.
     pub event_time: Option<EventTime>,
+    pub key_retention_ms: i64,
     pub arrival: Option<BoundExpr>,
     /// A metadata column that an INSERT would have to fill.
     pub stored_metadata: Option<Ident>,
@@ -95,8 +102,17 @@ impl TableDef {
             ));
         }
         let (columns, metadata, event_time, arrival, stored_metadata) = Default::default();
-        let mut table =
-            Self { spec, connector, columns, metadata, event_time, arrival, stored_metadata, options };
+        let mut table = Self {
+            spec,
+            connector,
+            columns,
+            metadata,
+            event_time,
+            key_retention_ms: DEFAULT_KEY_RETENTION_MS,
+            arrival,
+            stored_metadata,
+            options,
+        };
         table.bind_columns(defs, environment)?;
         if let Some((column, expr)) = &statement.watermark {
             table.bind_watermark(column, expr, settings)?;
@@ -227,6 +243,7 @@ impl TableDef {
             let usual = EventTime::new(column, policy.clone());
             let runs_on = options.flag("scan.watermark.advance-when-idle")? == Some(true);
             Ok(EventTime {
+                key_columns: key_columns(&self.columns, &policy, options)?,
                 idle_timeout: if idle_timeout.is_zero() { std::time::Duration::MAX } else { idle_timeout },
                 in_silence: if runs_on { InSilence::RunsOn } else { usual.in_silence },
                 max_rows_ahead: options
@@ -236,8 +253,38 @@ impl TableDef {
             })
         };
         self.event_time = Some(event_time().map_err(|error| self.options.blame(error))?);
+        if let Some(retention) = options.duration(KEY_RETENTION).map_err(|error| self.options.blame(error))? {
+            self.key_retention_ms = retention.as_millis().min(1 << 50) as i64;
+        }
         Ok(())
     }
+}
+
+/// Those that the option names, apart by commas.
+fn key_columns(
+    columns: &[Column],
+    policy: &PolicySpec,
+    options: &Options,
+) -> Result<Vec<usize>, OptionError> {
+    let Some(names) = options.text(KEY) else {
+        let needless = options.text(KEY_RETENTION).map(|_| format!("'{KEY_RETENTION}' needs '{KEY}'"));
+        return needless.map_or(Ok(Vec::new()), |message| Err(OptionError::new(KEY_RETENTION, message)));
+    };
+    if !matches!(policy, PolicySpec::Adaptive { .. }) {
+        return Err(OptionError::new(KEY, format!("'{KEY}' needs an ADAPTIVE_WATERMARK")));
+    }
+    let index_of = |name: &str| {
+        let message = match columns.iter().enumerate().find(|(_, column)| column.name == name) {
+            Some((index, column)) if can_be_key(&column.value.data_type) => return Ok(index),
+            Some((_, column)) => format!("a key cannot be {}", type_name(&column.value.data_type)),
+            None => format!(
+                "unknown column `{name}`{}",
+                did_you_mean(name, columns.iter().map(|column| column.name.as_str()))
+            ),
+        };
+        Err(OptionError::new(KEY, message))
+    };
+    names.split(',').map(|name| index_of(name.trim().trim_matches('`'))).collect()
 }
 
 /// The policy that a watermark expression names, and its arrival clock.

@@ -5,6 +5,7 @@
 //! This crate is internal to plimsoll, and its interface may change in any release.
 
 mod adaptive;
+mod by_key;
 mod fixed;
 mod gaussian;
 mod ledger;
@@ -14,6 +15,7 @@ mod snapshot;
 mod spec;
 
 pub use adaptive::Experience;
+pub use by_key::{KeyAware, KeyedRows, LaggingKey, MAX_TRACKED_KEYS, Standing};
 pub use policy::{
     Advance, Burst, END_OF_TIME, Leap, NO_WATERMARK, Observations, Policy, PolicySpec, Report, SnapshotError,
 };

@@ -16,6 +16,7 @@ pub(crate) enum Kind {
     Gaussian = 1,
     Adaptive = 2,
     Experience = 3,
+    KeyAware = 4,
 }
 
 pub(crate) fn encode(kind: Kind, state: &impl Serialize) -> Vec<u8> {

@@ -26,6 +26,7 @@
  * @property {?number} watermark_ms
  * @property {?number} lag_ms
  * @property {?string} held_back_by
+ * @property {{key: string, lag_ms: number, is_awaited: boolean}[]} lagging_keys
  * @property {string} why
  * @property {number} partition_count
  * @property {Record<string, number>} states
@@ -76,7 +77,9 @@ const partitionCards = (() => {
     const headings = ["partition", "state", ">rows", ">behind", ">wait", ">ahead by", ...(hasLag ? [">lag"] : [])];
     const holder = held_back_by == null ? [] : ["Held back by ", element("b.holder", held_back_by), ". "];
     const census = Object.entries(states).map(([state, count]) => `${format.count(count)} ${state}`).join(", ");
+    const keys = table.lagging_keys.map(({ key, lag_ms, is_awaited }) => `${key} (${format.duration(lag_ms)}${is_awaited ? ", awaited" : ""})`);
     const notes = [
+      keys.length > 0 && `The keys furthest behind: ${keys.join(", ")}.`,
       partition_count > partitions.length && `These are ${partitions.length} of ${format.count(partition_count)}: ${census}.`,
       far_ahead > 0 && `Rows stamped far ahead, which did not move the watermark: ${format.count(far_ahead)}.`,
     ].filter(Boolean);

@@ -59,11 +59,13 @@ pub struct Rows {
     pub ranks: Option<BinaryArray>,
     /// Absent if every row is inserted.
     pub changes: Option<Arc<[Change]>>,
+    /// For rows of a table that names its key: the time that each row's key has reached with it.
+    pub key_times_ms: Option<ScalarBuffer<i64>>,
 }
 
 impl Rows {
     pub fn new(batch: RecordBatch, positions: Vec<u64>) -> Self {
-        Self { batch, positions: positions.into(), ranks: None, changes: None }
+        Self { batch, positions: positions.into(), ranks: None, changes: None, key_times_ms: None }
     }
 
     pub fn empty(schema: SchemaRef) -> Self {
@@ -87,7 +89,12 @@ impl Rows {
     pub(crate) fn gather(schema: &SchemaRef, parts: &[Self], picks: &[(usize, usize)]) -> Result<Self> {
         let batch = gather(schema, &parts.iter().map(|rows| &rows.batch).collect::<Vec<_>>(), picks)?;
         let updates = parts.iter().any(|rows| rows.changes.is_some());
+        let key_time_ms = |&(part, row): &(usize, usize)| {
+            parts[part].key_times_ms.as_ref().map_or(NO_WATERMARK, |times| times[row])
+        };
+        let has_key_times = parts.iter().any(|rows| rows.key_times_ms.is_some());
         Ok(Self {
+            key_times_ms: has_key_times.then(|| picks.iter().map(key_time_ms).collect()),
             changes: updates.then(|| picks.iter().map(|&(part, row)| parts[part].change(row)).collect()),
             ..Self::new(batch, picks.iter().map(|&(part, row)| parts[part].positions[row]).collect())
         })
@@ -104,6 +111,7 @@ impl Rows {
             positions: self.positions.slice(offset, len),
             ranks: self.ranks.as_ref().map(|ranks| ranks.slice(offset, len)),
             changes: self.changes.as_ref().map(|changes| changes[offset..][..len].into()),
+            key_times_ms: self.key_times_ms.as_ref().map(|times| times.slice(offset, len)),
         }
     }
 
@@ -120,7 +128,17 @@ impl Rows {
         let positions = from.values().iter().map(|&row| self.positions[row as usize]).collect();
         let ranks = self.ranks.as_ref().map(|ranks| take(ranks, from, None)).transpose()?;
         let changes = self.changes.as_ref().map(|changes| changes_of(changes, from.values()));
-        Ok(Self { batch, positions, ranks: ranks.map(|ranks| ranks.as_binary().clone()), changes })
+        let key_times_ms = self
+            .key_times_ms
+            .as_ref()
+            .map(|times| from.values().iter().map(|&row| times[row as usize]).collect());
+        Ok(Self {
+            batch,
+            positions,
+            ranks: ranks.map(|ranks| ranks.as_binary().clone()),
+            changes,
+            key_times_ms,
+        })
     }
 }
 

@@ -7,9 +7,11 @@ use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::TimestampMillisecondType;
+use arrow::util::display::array_value_to_string;
 
 use crate::error::Result;
 use crate::graph::Table;
+use crate::keys::Keys;
 use crate::source::{Chunk, Decoded, Records};
 
 /// The years 0 to 9999. Within these, no arithmetic on event times can overflow.
@@ -24,9 +26,18 @@ pub(crate) struct Prepared {
     /// Empty if the table has no event time.
     pub events_ms: ScalarBuffer<i64>,
     pub arrivals_ms: Option<ScalarBuffer<i64>>,
+    /// Empty unless the table names its key.
+    pub key_hashes: Vec<u64>,
 }
 
 impl Prepared {
+    /// The values of a row's key, as a person would know it.
+    pub fn key_name(&self, key_columns: &[usize], row: usize) -> String {
+        let value =
+            |&column: &usize| array_value_to_string(self.batch.column(column), row).unwrap_or_default();
+        key_columns.iter().map(value).collect::<Vec<_>>().join(", ")
+    }
+
     /// Its records, usable or not.
     pub fn len(&self) -> usize {
         self.batch.num_rows() + self.rejects.len()
@@ -39,8 +50,15 @@ pub(crate) fn prepare(table: &Table, chunk: Box<dyn Chunk>) -> Result<Prepared> 
     let computed = table.columns.apply(&batch)?;
     add_rejects(&mut rejects, computed.failures);
     let events_ms = Vec::new().into();
-    let mut prepared =
-        Prepared { batch: computed.batch, rejects, records, size_bytes, events_ms, arrivals_ms: None };
+    let mut prepared = Prepared {
+        batch: computed.batch,
+        rejects,
+        records,
+        size_bytes,
+        events_ms,
+        arrivals_ms: None,
+        key_hashes: Vec::new(),
+    };
     let Some(event_time) = &table.event_time else { return Ok(prepared) };
 
     let times = prepared.batch.column(event_time.column).as_primitive::<TimestampMillisecondType>();
@@ -60,6 +78,10 @@ pub(crate) fn prepare(table: &Table, chunk: Box<dyn Chunk>) -> Result<Prepared> 
             0 => arrivals.values().clone(),
             _ => arrivals.iter().map(|arrival| arrival.unwrap_or(i64::MIN)).collect(),
         });
+    if !event_time.key_columns.is_empty() {
+        prepared.key_hashes =
+            Keys::of(&prepared.batch, &event_time.key_columns)?.hashes(prepared.batch.num_rows());
+    }
     Ok(prepared)
 }
 

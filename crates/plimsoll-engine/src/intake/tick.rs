@@ -17,6 +17,8 @@ struct Share {
     /// A chunk, and rows of it.
     spans: Vec<(usize, Range<usize>)>,
     positions: Vec<u64>,
+    /// Empty unless the table names its key.
+    key_times_ms: Vec<i64>,
     steps: Vec<Mark>,
     aside: Vec<DivertedRow>,
 }
@@ -69,6 +71,11 @@ impl Tick {
         }
     }
 
+    /// They are those of the rows that were last added.
+    pub fn add_key_times(&mut self, table: usize, key_times_ms: &[i64]) {
+        self.shares[table].key_times_ms.extend(key_times_ms);
+    }
+
     pub fn add_reject(
         &mut self,
         table: usize,
@@ -114,7 +121,10 @@ impl Tick {
                 }
             };
             Ok(StreamBatch {
-                rows: Rows::new(batch, share.positions),
+                rows: Rows {
+                    key_times_ms: (!share.key_times_ms.is_empty()).then(|| share.key_times_ms.into()),
+                    ..Rows::new(batch, share.positions)
+                },
                 marks: Marks::new(before_ms, share.steps.into()),
                 until: self.position,
                 port: 0,

@@ -45,7 +45,7 @@ pub(crate) fn from_format_1(
     let (tables, operators) = saved.split_at_mut(graph.tables.len());
     for table in tables {
         // Its partitions had learned nothing together, and none continued another.
-        extend(table, &(ByteBuf::from(Experience::default().snapshot()), Vec::<()>::new()))?;
+        extend(table, &(ByteBuf::from(Experience::default().snapshot()), Vec::<()>::new(), None::<ByteBuf>))?;
     }
     for (node, snapshots) in graph.nodes.iter().zip(operators) {
         let (factory, old): (&dyn Any, _) =

@@ -25,7 +25,7 @@ pub use corrected::{CorrectedRanking, CorrectedSessions, CorrectedWindows, Delay
 pub use group::{GroupAggregate, Pace};
 pub(crate) use join::all_present;
 pub use join::{Join, JoinBounds, JoinInput, Pack, TemporalJoin};
-pub use keyed::{BuiltIn, Keyed, KeyedConfig, Logic};
+pub use keyed::{BuiltIn, ByKeyTime, KeyTime, Keyed, KeyedConfig, Logic};
 pub use latest::{Latest, Showing};
 pub use limit::Limit;
 pub use output::{Output, RemovedSinks, Sink, Writer};
@@ -35,6 +35,7 @@ pub use rank::{Release, TopN};
 pub use session::Sessions;
 pub use sort::{DEFAULT_SORT_MEMORY_BYTES, Sort};
 pub use union::Union;
+pub use window::overlapping::Overlapping;
 pub use window::{AssignWindows, WindowAggregate, Windows};
 
 use arrow::array::{AsArray, RecordBatch};
@@ -60,6 +61,8 @@ macro_rules! built_in {
 }
 
 built_in!(GroupAggregate, Join, Latest, Over, Recognizer, Sessions, TemporalJoin, TopN);
+built_in!(ByKeyTime<Over>, ByKeyTime<Recognizer>, ByKeyTime<Sessions>, ByKeyTime<TopN>);
+built_in!(Overlapping, ByKeyTime<Overlapping>);
 built_in!(CorrectedRanking, CorrectedSessions, CorrectedWindows);
 
 /// A replica that is no more than a function of each flow.

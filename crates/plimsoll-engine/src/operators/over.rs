@@ -271,6 +271,11 @@ impl Logic for Over {
     }
 
     #[inline]
+    fn only_forgets(&self, state: &KeyState) -> bool {
+        state.time(FIRST_WAITING).is_none()
+    }
+
+    #[inline]
     fn is_spent(&self, state: &KeyState) -> bool {
         state.words()[ROWS] == 0
     }

@@ -367,6 +367,11 @@ impl Logic for Sessions {
         self.close(time_ms, state, context, true)
     }
 
+    #[inline]
+    fn only_forgets(&self, state: &KeyState) -> bool {
+        state.time(FIRST_END).is_none()
+    }
+
     fn is_spent(&self, _state: &KeyState) -> bool {
         true
     }

@@ -85,6 +85,8 @@ fn table_signature(table: &Table, exact: bool) -> Signature {
     };
     let name =
         |column: Option<usize>| column.map_or("none", |column| table.columns.schema.field(column).name());
+    let keys = event_time.iter().flat_map(|time| &time.key_columns);
+    let watermark = keys.fold(watermark.to_owned(), |text, &key| format!("{text} by {}", name(Some(key))));
     Signature::new(format!("table {}", table.name))
         .with("the input", table.source.describe())
         .with("the watermark", watermark)

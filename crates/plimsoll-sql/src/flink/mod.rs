@@ -211,7 +211,7 @@ fn refuse_option(table: &TableDef, key: &str, why: &str) -> SqlError {
 
 /// The launcher reads and writes only the standard forms.
 fn refuse_local_options(table: &TableDef) -> Result<()> {
-    const LOCAL: [&str; 4] = ["time-format", "time-zone", "encoding", "csv.decimal-mark"];
+    const LOCAL: [&str; 5] = ["time-format", "time-zone", "encoding", "csv.decimal-mark", crate::table::KEY];
     let is_local = |key: &&String| {
         LOCAL.contains(&key.strip_prefix("value.").or(key.strip_prefix("key.")).unwrap_or(key))
     };

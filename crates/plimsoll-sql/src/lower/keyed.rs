@@ -3,8 +3,8 @@
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{
     Aggregate, BuiltIn, CorrectedRanking, CorrectedSessions, CorrectedWindows, Frame, Function,
-    GroupAggregate, Keyed, KeyedConfig, Over, Pace, Pattern, PatternVariable, Release, Scope, Sessions,
-    Terms, TopN, WindowAggregate,
+    GroupAggregate, Keyed, KeyedConfig, Over, Overlapping, Pace, Pattern, PatternVariable, Release, Scope,
+    Sessions, Terms, TopN, WindowAggregate,
 };
 use plimsoll_engine::{Signature, Stream};
 
@@ -146,7 +146,7 @@ impl Lowering<'_> {
                     Some(lateness_ms) => {
                         self.keyed(CorrectedSessions { sessions, lateness_ms }, config, input, present)
                     }
-                    None => self.keyed(sessions, config, input, present),
+                    None => self.timed((step, Some(0)), sessions, config, input, present),
                 }
             }
             Windowing::Grid(windows) => {
@@ -165,6 +165,9 @@ impl Lowering<'_> {
                     Some(lateness_ms) => {
                         let logic = CorrectedWindows::new(window, lateness_ms, prepared.updates());
                         self.keyed(logic, config, input, present)
+                    }
+                    None if self.runs_on_key_time(step) => {
+                        self.timed((step, Some(0)), Overlapping::for_key_time(window), config, input, present)
                     }
                     None => Lowered { stream: self.graph.add(window, &[input]), present },
                 }
@@ -185,7 +188,8 @@ impl Lowering<'_> {
             input.present.iter().copied().chain(step.columns.len() - 3..step.columns.len()).collect();
         let config =
             self.keyed_config(step, input.places(keys), &present, self.holding("session", step, &present));
-        Ok(self.keyed(
+        Ok(self.timed(
+            (step, Some(input.place(time))),
             Sessions::new(
                 gap_ms,
                 input.place(time),
@@ -283,6 +287,7 @@ impl Lowering<'_> {
             (Release::WindowEnd(end), Some(lateness_ms)) => {
                 self.keyed(CorrectedRanking::new(logic, end, lateness_ms), config, stream, present)
             }
+            (Release::FirstByTime(time), _) => self.timed((step, Some(time)), logic, config, stream, present),
             _ => self.keyed(logic, config, stream, present),
         })
     }
@@ -316,7 +321,13 @@ impl Lowering<'_> {
             self.holding("OVER window", step, &present),
         );
         let ttl_ms = self.ttl_ms(step)?;
-        Ok(self.keyed(logic, KeyedConfig { ttl_ms, ..config }, input.stream, present))
+        Ok(self.timed(
+            (step, place(over.time)),
+            logic,
+            KeyedConfig { ttl_ms, ..config },
+            input.stream,
+            present,
+        ))
     }
 
     pub(super) fn pattern(&mut self, step: &Step, plan: &PatternPlan) -> Result<Lowered> {
@@ -383,6 +394,6 @@ impl Lowering<'_> {
             ttl_ms: self.ttl_ms(step)?,
             ..self.keyed_config(step, plan.keys.clone(), &present, signature)
         };
-        Ok(self.keyed(pattern.logic(&self.graph.schema(input)), config, input, present))
+        Ok(self.timed((step, plan.time), pattern.logic(&self.graph.schema(input)), config, input, present))
     }
 }

@@ -2,6 +2,7 @@
 
 mod corrections;
 mod joins;
+mod key_time;
 mod keyed;
 mod outputs;
 
@@ -290,15 +291,16 @@ impl Lowering<'_> {
     }
 
     fn scan(&mut self, table: &TableDef, mut present: Vec<usize>) -> Result<Lowered> {
-        present
-            .extend(table.event_time.iter().map(|time| time.column).find(|column| !present.contains(column)));
+        for &column in
+            table.event_time.iter().flat_map(|time| [&time.column].into_iter().chain(&time.key_columns))
+        {
+            present.extend((!present.contains(&column)).then_some(column));
+        }
         let mut columns: Vec<_> = present.iter().map(|&index| table.columns[index].clone()).collect();
-        let time_place = table
-            .event_time
-            .as_ref()
-            .map(|time| present.iter().take_while(|&&index| index != time.column).count());
-        let event_time = table.event_time.clone().zip(time_place).map(|(time, column)| EventTime {
-            column,
+        let place = |column: &usize| present.iter().take_while(|&index| index != column).count();
+        let event_time = table.event_time.clone().map(|time| EventTime {
+            column: place(&time.column),
+            key_columns: time.key_columns.iter().map(place).collect(),
             arrival_column: table.arrival.is_some().then_some(columns.len()),
             ..time
         });

@@ -14,6 +14,7 @@ mod follow;
 mod harness;
 mod jobs;
 mod kept_checkpoints;
+mod key_time;
 mod kills;
 mod late_rate;
 mod library;

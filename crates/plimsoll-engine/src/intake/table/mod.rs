@@ -10,7 +10,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use plimsoll_time::{END_OF_TIME, Experience, NO_WATERMARK, Observations, PolicySpec};
+use plimsoll_time::{
+    END_OF_TIME, Experience, KeyAware, KeyedRows, NO_WATERMARK, Observations, PolicySpec, Standing,
+};
 
 use self::saved::{Saved, Totals};
 use self::succession::Succession;
@@ -25,6 +27,8 @@ use crate::graph::Table;
 use crate::source::Nature;
 use crate::state::KeyGroupSnapshot;
 use crate::status::TableStatus;
+
+const LAGGING_KEYS_SHOWN: usize = 5;
 
 pub(super) enum Step {
     Took,
@@ -43,6 +47,9 @@ pub(crate) struct TableOrder {
     pub(super) pausing: bool,
     totals: Totals,
     experience: Experience,
+    /// If the table names its key, this makes its watermark from that of the partitions.
+    keys: Option<KeyAware>,
+    key_times_ms: Vec<i64>,
     partitions: Vec<PartitionOrder>,
     succession: Succession,
     /// The partition whose policy last raised the watermark.
@@ -72,8 +79,14 @@ impl TableOrder {
         foresight: Option<Foresight>,
         saved: Option<&KeyGroupSnapshot>,
     ) -> Result<Self> {
-        let Saved { totals, partitions: dormant, experience, continues } = Saved::decode(saved)?;
+        let Saved { totals, partitions: dormant, experience, continues, keys } = Saved::decode(saved)?;
+        let keyed =
+            table.event_time.as_ref().filter(|time| !time.key_columns.is_empty() && foresight.is_none());
+        let keys =
+            keyed.map(|time| KeyAware::new(&time.policy, keys.as_deref().map(Vec::as_slice))).transpose()?;
         Ok(Self {
+            keys: keys.flatten(),
+            key_times_ms: Vec::new(),
             table,
             index,
             foresight,
@@ -277,7 +290,8 @@ impl TableOrder {
         self.turns.pop();
         self.vacate(index);
         if let Some(lowest_ms) = self.turn_ms().filter(|_| !self.pausing && self.spec().is_some()) {
-            self.raise(tick, tick.position, lowest_ms);
+            let keyed_ms = self.keys.as_mut().map_or(lowest_ms, |keys| keys.watermark_ms(lowest_ms));
+            self.raise(tick, tick.position, lowest_ms.min(keyed_ms));
         }
         tick.position += 1;
         Some(Step::Took)
@@ -302,6 +316,7 @@ impl TableOrder {
         let partition = &mut self.partitions[index];
         let rival = self.turns.peek().map(|&Reverse((watermark_ms, rank, _))| (watermark_ms, rank));
         let unstarted_ms = self.succession.earliest_ms().unwrap_or(END_OF_TIME);
+        let mut ceiling_ms = rival.map_or(END_OF_TIME, |(rival_ms, _)| rival_ms).min(unstarted_ms);
         let mut foreseen_ms = NO_WATERMARK;
         if let Some(policy) = &mut partition.policy {
             if policy.watermark_ms() < self.totals.watermark_ms {
@@ -312,9 +327,29 @@ impl TableOrder {
             let span = first_row..first_row + rows;
             let arrivals_ms = cursor.chunk.arrivals_ms.as_ref().map(|arrivals| &arrivals[span.clone()]);
             let stop_above_ms = stop_above_ms.min(yields_above.unwrap_or(i64::MAX)).min(unstarted_ms);
-            let events_ms = &cursor.chunk.events_ms[span];
-            rows =
-                policy.observe_with(&mut self.experience, events_ms, arrivals_ms, stop_above_ms, &mut seen);
+            let events_ms = &cursor.chunk.events_ms[span.clone()];
+            rows = if let Some((keys, time)) = self.keys.as_mut().zip(self.table.event_time.as_ref()) {
+                let key_name = &|row| cursor.chunk.key_name(&time.key_columns, first_row + row);
+                let rows = KeyedRows {
+                    events_ms,
+                    arrivals_ms,
+                    key_hashes: &cursor.chunk.key_hashes[span],
+                    key_name,
+                };
+                let (watermark_ms, others_ms) =
+                    (self.totals.watermark_ms, std::mem::replace(&mut ceiling_ms, END_OF_TIME));
+                let standing = Standing { watermark_ms, others_ms, ceiling_ms: unstarted_ms, stop_above_ms };
+                self.key_times_ms.clear();
+                keys.observe(
+                    (policy.as_mut(), &mut self.experience),
+                    &rows,
+                    standing,
+                    &mut seen,
+                    &mut self.key_times_ms,
+                )
+            } else {
+                policy.observe_with(&mut self.experience, events_ms, arrivals_ms, stop_above_ms, &mut seen)
+            };
             if !seen.advances.is_empty() {
                 self.last_to_advance = index;
             }
@@ -328,7 +363,6 @@ impl TableOrder {
             Some((last_tick, chunk)) if last_tick == tick.first_position => chunk,
             _ => cursor.in_tick.insert((tick.first_position, tick.add_chunk(&cursor.chunk))).1,
         };
-        let ceiling_ms = rival.map_or(END_OF_TIME, |(rival_ms, _)| rival_ms).min(unstarted_ms);
         let mut advances = seen.advances.drain(..).peekable();
         let (mut kept_from, mut step) = (first_row, Step::Took);
         for ahead in seen.far_ahead.drain(..).chain([rows]) {
@@ -339,6 +373,10 @@ impl TableOrder {
             let refusal = if ahead < rows { self.hold_ahead(cursor.chunk.events_ms[row]) } else { None };
             if ahead == rows || refusal.is_some() {
                 tick.add_rows(self.index, chunk, kept_from..row, kept_from + cursor.rejects_passed);
+                tick.add_key_times(
+                    self.index,
+                    self.key_times_ms.get(kept_from - first_row..ahead).unwrap_or_default(),
+                );
                 self.totals.rows += (row - kept_from) as u64;
             }
             if let Some(reason) = refusal {
@@ -412,6 +450,9 @@ impl TableOrder {
                 .report
                 .wait_ms
                 .take_if(|_| partition.activity != Activity::Active && index != self.last_to_advance);
+            if let Some((wait_ms, keys)) = status.report.wait_ms.as_mut().zip(self.keys.as_ref()) {
+                *wait_ms = keys.wait_ms(self.totals.watermark_ms).unwrap_or(*wait_ms);
+            }
             status
         };
         TableStatus {
@@ -427,6 +468,11 @@ impl TableOrder {
                 .map(|time| time.idle_timeout)
                 .filter(|&timeout| timeout < Duration::MAX),
             partitions: self.partitions.iter().enumerate().map(status).collect(),
+            lagging_keys: self
+                .keys
+                .iter()
+                .flat_map(|keys| keys.furthest_behind(LAGGING_KEYS_SHOWN))
+                .collect(),
         }
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Saved {
     pub experience: Experience,
     /// For each partition that took over a policy, the first file that had it.
     pub continues: BTreeMap<String, String>,
+    /// What the watermark knows of the keys, if the table names any.
+    pub keys: Option<ByteBuf>,
 }
 
 impl Saved {
@@ -39,10 +41,10 @@ impl Saved {
             let (first_reject, ahead, partitions, experience, continues) = Default::default();
             let totals =
                 Totals { watermark_ms: NO_WATERMARK, rows: 0, rejected: 0, bytes: 0, first_reject, ahead };
-            return Ok(Self { totals, partitions, experience, continues });
+            return Ok(Self { totals, partitions, experience, continues, keys: None });
         };
-        let ((totals, partitions), (experience, continues)): (_, (ByteBuf, _)) = part.decode()?;
-        Ok(Self { totals, partitions, experience: Experience::restore(&experience)?, continues })
+        let ((totals, partitions), (experience, continues, keys)): (_, (ByteBuf, _, _)) = part.decode()?;
+        Ok(Self { totals, partitions, experience: Experience::restore(&experience)?, continues, keys })
     }
 }
 
@@ -69,9 +71,10 @@ impl TableOrder {
             .iter()
             .filter_map(|partition| Some((&partition.name, partition.continues.as_ref()?)));
         let continues: BTreeMap<_, _> = continues.collect();
+        let keys = self.keys.as_ref().map(|keys| ByteBuf::from(keys.snapshot()));
         KeyGroupSnapshot::encode(
             0,
-            &((&self.totals, all), (ByteBuf::from(self.experience.snapshot()), continues)),
+            &((&self.totals, all), (ByteBuf::from(self.experience.snapshot()), continues, keys)),
         )
     }
 }

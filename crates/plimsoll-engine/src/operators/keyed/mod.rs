@@ -4,6 +4,7 @@
 //! Rows are held and emitted as encoded values, which can be joined by putting one after another.
 
 mod context;
+mod key_time;
 mod replica;
 mod row_list;
 
@@ -13,6 +14,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 pub use self::context::KeyContext;
+pub use self::key_time::{ByKeyTime, KeyTime};
 pub(crate) use self::replica::{Replica, store_for, touch};
 pub(crate) use self::row_list::RowList;
 use crate::error::Result;
@@ -49,6 +51,11 @@ pub trait Logic: Send + 'static {
 
     /// Does all that is due by `time_ms`.
     fn on_timer(&mut self, time_ms: i64, state: &mut KeyState, context: &mut KeyContext) -> Result<()>;
+
+    /// Whether what is due would give no row. On a key's own time, it can then wait for the key to come back.
+    fn only_forgets(&self, _state: &KeyState) -> bool {
+        false
+    }
 
     /// Whether a key with nothing due can be forgotten.
     fn is_spent(&self, state: &KeyState) -> bool;

@@ -1,4 +1,5 @@
-//! Windows that overlap so much, or hold so many values, that each key slides a frame along its panes.
+//! Windows for which each key slides a frame along its panes: those that overlap much, hold many values, or close by
+//! the key's own time.
 
 use arrow::buffer::ScalarBuffer;
 
@@ -14,12 +15,13 @@ use crate::store::KeyState;
 const ARRIVALS: usize = 0;
 const NEXT_END: usize = 1;
 
-pub(crate) struct Overlapping {
+#[derive(Clone)]
+pub struct Overlapping {
     plan: WindowAggregate,
-    pub sliding: Sliding,
+    pub(crate) sliding: Sliding,
 }
 
-pub(crate) struct Input {
+pub struct Input {
     times: ScalarBuffer<i64>,
     /// On the zone's clocks.
     wall_times: ScalarBuffer<i64>,
@@ -27,7 +29,17 @@ pub(crate) struct Input {
 }
 
 impl Overlapping {
-    pub fn new(plan: WindowAggregate) -> Self {
+    /// The same, but a tumbling window is taken as one that cumulates in a single step, and so keeps no panes.
+    pub fn for_key_time(mut plan: WindowAggregate) -> Self {
+        if let Windows::Hop { slide, size, offset } = plan.windows
+            && slide == size
+        {
+            plan.windows = Windows::Cumulate { step: size, size, offset };
+        }
+        Self::new(plan)
+    }
+
+    pub(crate) fn new(plan: WindowAggregate) -> Self {
         let is_bounded = matches!(plan.windows, Windows::Hop { .. });
         let accumulators = Accumulators::new(
             &plan.aggregates,
@@ -38,7 +50,7 @@ impl Overlapping {
     }
 
     /// The key has rows in this pane, and no window before `open_end` is open.
-    pub fn note_pane(&self, state: &mut KeyState, pane: i64, open_end: i64) {
+    pub(crate) fn note_pane(&self, state: &mut KeyState, pane: i64, open_end: i64) {
         let end = self.plan.windows.first_end(pane).max(open_end);
         state.set_time(NEXT_END, Some(state.time(NEXT_END).map_or(end, |next_end| next_end.min(end))));
     }
@@ -78,6 +90,10 @@ impl Logic for Overlapping {
             return Ok(());
         }
         self.note_pane(state, pane, open_end);
+        if !self.sliding.is_bounded && first_end <= open_end {
+            // No earlier window can open, so the rows of this one need not wait in their pane.
+            self.sliding.extend(state, open_end)?;
+        }
         let number = state.count_up(ARRIVALS, context.position);
         self.sliding.add(state, pane, Row::In(&input.arguments, row), number)
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::HumanCount;
+use plimsoll_connectors::text::printable;
 use plimsoll_engine::{
     IoContext, Outcome, PartitionStatus, Reconfiguration, Result, Status, TableStatus, format_time,
 };
@@ -117,6 +118,13 @@ fn table_lines(table: &TableStatus, lines: &mut Vec<String>) {
             percent(rate)
         ));
     }
+    if !table.lagging_keys.is_empty() {
+        let keys = table
+            .lagging_keys
+            .iter()
+            .map(|key| format!("{} ({})", printable(&key.key), span_of_time(key.lag_ms)));
+        lines.push(format!("{name}: the keys furthest behind are {}", keys.collect::<Vec<_>>().join(", ")));
+    }
     if ceiling_broke_rate(table) {
         let rows = HumanCount(total(table, |report| report.behind_by_ceiling));
         lines
@@ -199,6 +207,7 @@ fn table_json(table: &TableStatus) -> Value {
         "wait_ms": longest_wait_ms(table),
         "ceiling_broke_late_rate": ceiling_broke_rate(table),
         "far_ahead": total(table, |report| report.far_ahead),
+        "lagging_keys": table.lagging_keys,
         "bursts": bursts(table).into_iter().map(burst_json).collect::<Vec<_>>(),
     })
 }

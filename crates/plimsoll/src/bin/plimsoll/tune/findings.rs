@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::advice::{Advice, round_delays_ms};
 use super::keys::{KeyFindings, KeyShare};
-use super::replay::{Candidate, Cost, Replay};
+use super::replay::{ByKey, Candidate, Cost, Replay};
 use super::{TuneArgs, quantile, sorted};
 
 const USUAL_LATE_RATES: [f64; 2] = [0.01, 0.001];
@@ -46,6 +46,8 @@ pub struct Findings {
     /// The largest first.
     pub bursts: Vec<BurstFinding>,
     pub keys: Option<KeyFindings>,
+    /// The adaptive policy at `late_rate`, were the table to name its key.
+    pub by_key: Option<ByKey>,
     #[serde(flatten)]
     pub advice: Advice,
 }
@@ -124,6 +126,7 @@ impl Findings {
                 .count() as u64,
             bursts: bursts.iter().map(|burst| BurstFinding::new(burst, replay, &marks_ms)).collect(),
             keys: trace.keys.as_ref().map(|keys| keys.findings(replay, &marks_ms)),
+            by_key: trace.keys.as_ref().and_then(|keys| replay.by_key(keys, late_rate)),
             advice: Advice::new(
                 &trace.columns[..1 + usize::from(has_arrivals)],
                 late_rate,

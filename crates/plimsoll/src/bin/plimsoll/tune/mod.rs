@@ -32,7 +32,7 @@ pub struct TuneArgs {
     /// `-` is standard input
     #[arg(value_name = "FILE")]
     file: PathBuf,
-    /// The column that names each row's device, to find wrong clocks and the causes of late rows
+    /// The column that names each row's device, to find wrong clocks, the causes of late rows, and what time by key would gain
     #[arg(long, value_name = "COL")]
     key: Option<String>,
     /// The share of rows that may be late, as 0.1% or 0.001

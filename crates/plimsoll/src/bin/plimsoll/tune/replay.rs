@@ -1,11 +1,14 @@
 //! Plays a recording through a policy, and counts what that costs.
 
-use plimsoll_time::{Burst, NO_WATERMARK, Observations, PolicySpec};
+use plimsoll_engine::keys::hash;
+use plimsoll_time::{
+    Burst, END_OF_TIME, Experience, KeyAware, KeyedRows, NO_WATERMARK, Observations, PolicySpec, Standing,
+};
 use serde::Serialize;
 
 use super::clocks::Clocks;
 use super::sorted;
-use super::trace::Trace;
+use super::trace::{Keys, Trace};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(tag = "policy", rename_all = "kebab-case")]
@@ -30,6 +33,14 @@ pub struct Cost {
     /// Among the rows that were not late.
     pub median_wait_ms: i64,
     pub mean_wait_ms: f64,
+}
+
+#[derive(Serialize)]
+pub struct ByKey {
+    /// Of the table's watermark.
+    pub table: Cost,
+    /// Rows that came after their own key had passed their time.
+    pub trailing_own_key: u64,
 }
 
 /// A recording without the rows that are stamped far ahead.
@@ -83,7 +94,41 @@ impl<'a> Replay<'a> {
 
     /// A row waits for the first later arrival that finds the watermark at or past its time, or for the end.
     pub fn cost(&self, candidate: Candidate) -> Cost {
-        let (marks_ms, rows) = (self.watermarks(candidate), self.events_ms.len());
+        self.cost_under(candidate, &self.watermarks(candidate))
+    }
+
+    /// What naming the key would change for the adaptive policy.
+    pub fn by_key(&self, keys: &Keys, late_rate: f64) -> Option<ByKey> {
+        let (trace, spec) = (self.trace, PolicySpec::adaptive(late_rate));
+        let key_hashes = &Vec::from_iter(keys.of_rows.iter().map(|key| hash(&key.to_le_bytes())));
+        let (events_ms, arrivals_ms) = (&trace.events_ms, trace.arrivals_ms.as_deref());
+        let rows = KeyedRows { events_ms, arrivals_ms, key_hashes, key_name: &|_| String::new() };
+        let [others_ms, ceiling_ms, stop_above_ms] = [END_OF_TIME; _];
+        let standing = Standing { watermark_ms: NO_WATERMARK, others_ms, ceiling_ms, stop_above_ms };
+        let (mut seen, mut key_times_ms) = (Observations::default(), Vec::new());
+        let (mut policy, mut experience) = (spec.build(), Experience::default());
+        KeyAware::new(&spec, None).ok()??.observe(
+            (policy.as_mut(), &mut experience),
+            &rows,
+            standing,
+            &mut seen,
+            &mut key_times_ms,
+        );
+
+        let marks_ms = in_force(&seen, events_ms.len());
+        let mut reached_ms = vec![NO_WATERMARK; keys.names.len()];
+        let trails_own_key = |&row: &usize| {
+            let reached_ms = &mut reached_ms[keys.of_rows[row] as usize];
+            events_ms[row] < std::mem::replace(reached_ms, key_times_ms[row].max(*reached_ms))
+        };
+        Some(ByKey {
+            trailing_own_key: (0..events_ms.len()).filter(trails_own_key).count() as u64,
+            table: self.cost_under(Candidate::Adaptive { late_rate }, &kept(&marks_ms, &self.clocks)),
+        })
+    }
+
+    fn cost_under(&self, candidate: Candidate, marks_ms: &[i64]) -> Cost {
+        let rows = self.events_ms.len();
         let wait_ms = |row: usize| {
             let release = row + 1 + count_below(&marks_ms[row + 1..], self.events_ms[row]);
             (self.now_ms[release.min(rows - 1)] - self.now_ms[row]).max(0)
@@ -124,13 +169,18 @@ fn count_below(rising: &[i64], bound: i64) -> usize {
 fn play(spec: &PolicySpec, events_ms: &[i64], arrivals_ms: Option<&[i64]>) -> (Vec<i64>, Vec<Burst>) {
     let (mut policy, mut seen) = (spec.build(), Observations::default());
     policy.observe(events_ms, arrivals_ms, i64::MAX, &mut seen);
-    let (mut marks_ms, mut in_force_ms) = (Vec::with_capacity(events_ms.len()), NO_WATERMARK);
-    for advance in seen.advances {
+    (in_force(&seen, events_ms.len()), policy.report().bursts)
+}
+
+/// The watermark as each row arrives.
+fn in_force(seen: &Observations, rows: usize) -> Vec<i64> {
+    let (mut marks_ms, mut in_force_ms) = (Vec::with_capacity(rows), NO_WATERMARK);
+    for advance in &seen.advances {
         marks_ms.resize(advance.row + 1, in_force_ms);
         in_force_ms = advance.watermark_ms;
     }
-    marks_ms.resize(events_ms.len(), in_force_ms);
-    (marks_ms, policy.report().bursts)
+    marks_ms.resize(rows, in_force_ms);
+    marks_ms
 }
 
 fn k_slack(events_ms: &[i64]) -> Vec<i64> {

@@ -240,6 +240,16 @@ fn key_sentences(keys: &KeyFindings, findings: &Findings) -> Vec<String> {
         sentences
             .push(format!("The rows far ahead are from {}.", list(&keys.most_far_ahead, findings.far_ahead)));
     }
+    sentences.extend(findings.by_key.as_ref().map(|by_key| {
+        format!(
+            "Named in 'scan.watermark.key', the key makes the adaptive watermark leave {} behind, with a mean wait of {} \
+             instead of {}. What is grouped by the key then runs on each key's own time, which {} of the rows trail.",
+            percent(by_key.table.late_share),
+            duration(by_key.table.mean_wait_ms),
+            duration(findings.adaptive.mean_wait_ms),
+            share(by_key.trailing_own_key, findings.rows),
+        )
+    }));
     sentences
 }
 

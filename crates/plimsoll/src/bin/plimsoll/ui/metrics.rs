@@ -129,6 +129,11 @@ impl Metrics {
             Some(table.partition_count as f64)
         });
         gauges("table_idle_partitions", "Those that are idle", |table| Some(table.idle_count as f64));
+        let keys = tables.iter().flat_map(|(labels, table)| {
+            table.lagging_keys.iter().map(|key| ([&labels[..], &[("key", key.key.clone())]].concat(), key))
+        });
+        let help = "How far the last row of an overdue key trails its table, for the few furthest behind";
+        self.gauges("key_lag_seconds", help, &Vec::from_iter(keys), |key| Some(seconds(key.lag_ms)));
     }
 
     fn lags(&mut self, lags: &[Lag]) {

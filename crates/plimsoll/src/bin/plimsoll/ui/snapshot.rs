@@ -88,6 +88,7 @@ pub struct Table {
     /// The wall clock less the watermark.
     pub lag_ms: Option<i64>,
     pub held_back_by: Option<String>,
+    pub lagging_keys: Vec<plimsoll_time::LaggingKey>,
     /// A sentence on why the watermark is no further.
     pub why: String,
     pub partition_count: usize,

@@ -92,6 +92,7 @@ pub fn describe(table: &TableStatus, inflows: &[Inflow]) -> Option<Table> {
         watermark_ms: table.watermark_ms,
         lag_ms: table.watermark_ms.map(|ms| now_ms() - ms),
         held_back_by: table.held_back_by.clone(),
+        lagging_keys: table.lagging_keys.clone(),
         why: why(table, inflows),
         partition_count: table.partitions.len(),
         idle_count: table.partitions.iter().filter(|partition| partition.idle).count(),
@@ -123,6 +124,13 @@ fn why(table: &TableStatus, inflows: &[Inflow]) -> String {
             "Its next rows are the oldest, and wait for the job to take them.".into()
         }
         (_, None) => "It has given too few rows for a watermark.".into(),
+        (_, Some(wait_ms)) if let Some(key) = table.lagging_keys.first().filter(|key| key.is_awaited) => {
+            format!(
+                "It is read up to date, and has waited {} for the key {}.",
+                span_of_time(wait_ms),
+                key.key
+            )
+        }
         (_, Some(wait_ms)) => {
             let cause = match table.partitions.len() {
                 1 => "",
