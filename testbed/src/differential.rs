@@ -15,6 +15,7 @@
 //! | flag | meaning |
 //! |---|---|
 //! | `ordered` | the order of the rows counts |
+//! | `changes` | the rows are the change log, each after its `+I`, `-U`, `+U` or `-D` |
 //! | `paced` | Flink reads slowly, so that the two inputs of a join see one table's rows in step |
 //! | `fails` | a row fails Flink's job, and we must reject one |
 

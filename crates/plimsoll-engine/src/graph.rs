@@ -14,6 +14,9 @@ use crate::source::Source;
 /// How long a partition may be silent before it stops holding the others back.
 pub const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// How far the watermark may pass a key's own time before that is forgotten.
+pub const DEFAULT_KEY_RETENTION_MS: i64 = 24 * 3_600_000;
+
 /// How many rows stamped far ahead a table may have waiting for the watermark.
 pub const DEFAULT_MAX_ROWS_AHEAD: usize = 100_000;
 
@@ -34,6 +37,8 @@ pub struct EventTime {
     pub key_columns: Vec<usize>,
     pub policy: PolicySpec,
     pub idle_timeout: Duration,
+    /// Some result depends on the order of the partitions' rows. If not, no row waits for a quiet partition.
+    pub orders_rows: bool,
     pub in_silence: InSilence,
     pub max_rows_ahead: usize,
 }
@@ -61,6 +66,7 @@ impl EventTime {
             },
             policy,
             idle_timeout: DEFAULT_IDLE_TIMEOUT,
+            orders_rows: true,
             max_rows_ahead: DEFAULT_MAX_ROWS_AHEAD,
         }
     }

@@ -33,7 +33,10 @@ pub use control::Control;
 pub use dead_letters::DeadLetterOptions;
 pub use error::{Error, IoContext, Result, panic_message};
 pub use flow::{Change, format_time};
-pub use graph::{DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_ROWS_AHEAD, EventTime, Graph, InSilence, Stream, Table};
+pub use graph::{
+    DEFAULT_IDLE_TIMEOUT, DEFAULT_KEY_RETENTION_MS, DEFAULT_MAX_ROWS_AHEAD, EventTime, Graph, InSilence,
+    Stream, Table,
+};
 pub use intake::{EVENT_TIME_RANGE_MS, add_rejects};
 pub use lookup::Lookup;
 pub use memory::{Charge, MIN_MEMORY_BYTES, default_memory_bytes};

@@ -75,10 +75,12 @@ impl Zone {
     }
 
     /// The instant from which the clocks never again show a time before `wall_ms`.
+    #[inline]
     pub fn passing_ms(self, wall_ms: i64) -> i64 {
-        if self == Self::Utc {
-            return wall_ms;
-        }
+        if self == Self::Utc { wall_ms } else { self.zoned_passing_ms(wall_ms) }
+    }
+
+    fn zoned_passing_ms(self, wall_ms: i64) -> i64 {
         let last_ms = wall_ms.saturating_sub(1);
         let readings = self.readings(last_ms);
         if let Some(latest_ms) =
@@ -97,6 +99,9 @@ impl Zone {
 
     /// The earliest time that the clocks show from `instant_ms` on. Unlike what they show, it never falls.
     pub(crate) fn floor_ms(self, instant_ms: i64) -> i64 {
+        if self == Self::Utc {
+            return instant_ms;
+        }
         let (mut high_ms, later_offset_ms) =
             (self.wall_ms(instant_ms), self.offset_ms(instant_ms.saturating_add(DAY_MS)));
         let mut low_ms = instant_ms.saturating_add(later_offset_ms).min(high_ms);

@@ -4,7 +4,9 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 use plimsoll_connectors::{Connector, OptionError, Options, TableSpec, connector, did_you_mean};
 use plimsoll_engine::keys::can_be_key;
 use plimsoll_engine::source::Nature;
-use plimsoll_engine::{DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_ROWS_AHEAD, EventTime, InSilence};
+use plimsoll_engine::{
+    DEFAULT_IDLE_TIMEOUT, DEFAULT_KEY_RETENTION_MS, DEFAULT_MAX_ROWS_AHEAD, EventTime, InSilence,
+};
 use plimsoll_time::PolicySpec;
 use sqlparser::ast::{BinaryOperator, Expr, Ident, Spanned};
 use sqlparser::tokenizer::Span;
@@ -21,7 +23,6 @@ use crate::syntax::{ColumnDef, ColumnKind, CreateTable};
 use crate::types::{TIMESTAMP_MS, type_name};
 
 const DEFAULT_LATE_RATE: f64 = 0.001;
-const DEFAULT_KEY_RETENTION_MS: i64 = 24 * 3_600_000;
 pub(crate) const KEY: &str = "scan.watermark.key";
 const KEY_RETENTION: &str = "scan.watermark.key.retention";
 const WATERMARK_OPTIONS: &[&str] = &[

@@ -101,13 +101,18 @@ impl KeyAware {
                 *newest_ms = Some(trusted_ms).max(*newest_ms);
             }
             let is_trusted = self.state.newest_ms.is_some_and(|newest_ms| event_ms <= newest_ms);
+            let mut key_ms = NO_WATERMARK;
             if is_trusted {
                 let slot =
                     slot.or_else(|| self.state.keys.add(hash, self.state.rows, || (rows.key_name)(row)));
                 self.learn(slot, event_ms, standing.watermark_ms, is_overdue);
+                let reached_ms = slot.and_then(|slot| self.state.keys.beat(slot).reached_ms());
+                key_ms = reached_ms
+                    .unwrap_or(event_ms)
+                    .min(event_ms)
+                    .saturating_sub(self.state.disorder.wait_ms().max(self.min_wait_ms));
             }
-            let key_wait_ms = self.state.disorder.wait_ms().max(self.min_wait_ms);
-            key_times_ms.push(if is_trusted { event_ms.saturating_sub(key_wait_ms) } else { NO_WATERMARK });
+            key_times_ms.push(key_ms);
 
             let watermark_ms =
                 self.watermark_ms(policy.watermark_ms().min(standing.others_ms)).min(standing.ceiling_ms);

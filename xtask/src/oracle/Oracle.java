@@ -23,7 +23,7 @@ import org.apache.flink.types.Row;
 import org.apache.flink.types.RowKind;
 import org.apache.flink.util.CloseableIterator;
 
-/** Reads a job from each line, as a JSON list of statements, and writes a line with its final rows. */
+/** Reads a job from each line, as a JSON list of statements, and writes a line with its final rows or changes. */
 public final class Oracle {
     private static final Pattern SET = Pattern.compile("SET '(.*)' = '(.*)'");
 
@@ -84,19 +84,23 @@ public final class Oracle {
         }
         List<List<String>> rows = new ArrayList<>();
         try (CloseableIterator<Row> changes = result.collect()) {
-            changes.forEachRemaining(change -> apply(change, rows));
+            boolean isLog = tables.getConfig().getConfiguration().getString("oracle.changes", "").equals("true");
+            changes.forEachRemaining(change -> apply(change, rows, isLog));
         } catch (Exception error) {
             return Map.of("failed", rootCause(error));
         }
         return Map.of("rows", rows);
     }
 
-    private static void apply(Row change, List<List<String>> rows) {
+    private static void apply(Row change, List<List<String>> rows, boolean isLog) {
         List<String> cells = new ArrayList<>();
         for (int column = 0; column < change.getArity(); column++) {
             cells.add(change.getField(column) == null ? null : spell(change.getField(column)));
         }
-        if (change.getKind() == RowKind.INSERT || change.getKind() == RowKind.UPDATE_AFTER) {
+        if (isLog) {
+            cells.add(0, change.getKind().shortString());
+            rows.add(cells);
+        } else if (change.getKind() == RowKind.INSERT || change.getKind() == RowKind.UPDATE_AFTER) {
             rows.add(cells);
         } else if (!rows.remove(cells)) {
             throw new IllegalStateException("a row was taken back that was never given: " + change);

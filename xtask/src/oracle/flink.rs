@@ -125,6 +125,7 @@ impl Flink {
             fs::write(&path, table.rows.concat())?;
             job += &for_flink(table, case.has_flag("paced")).declaration(&path.display().to_string());
         }
+        job += &format!("SET 'oracle.changes' = '{}';\n", case.has_flag("changes"));
         job += &format!("{}{query}", case.statements);
         let requests = self.runner.stdin.as_mut().context("java has no input")?;
         writeln!(requests, "{}", serde_json::to_string(&job.split(";\n").collect::<Vec<_>>())?)?;

@@ -1,12 +1,16 @@
 //! Works out a table's columns and options from the start of a file.
 
-use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use std::collections::BTreeMap;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit, TimestampMillisecondType};
 use serde_json::value::RawValue;
 
 use super::columns::{Cell, ColumnReader, Faults, WORDS_FOR_NULL};
 use super::decoder::{Reader, Shape};
 use super::framing::{record_ends, spans_of};
 use super::header::loosely;
+use super::likely_key::likely_key;
 use super::opening::{BYTE_ORDER_MARK, Rest, refuse_document};
 use super::outline::{Outline, is_json, is_time};
 use super::{Csv, Format, json};
@@ -16,6 +20,7 @@ use crate::text::{Mark, Spelling, parse_integer, plain_number, quoted};
 const MAX_DEPTH: usize = 16;
 /// An object with more keys than this is a map rather than a row.
 const MAX_MEMBERS: usize = 1000;
+const MAX_TIMES_WITH_KEYS: usize = 4;
 const TIME: DataType = DataType::Timestamp(TimeUnit::Millisecond, None);
 
 pub struct Inferred {
@@ -23,6 +28,8 @@ pub struct Inferred {
     /// The columns that have no value in over a tenth of the records.
     pub sparse: Vec<String>,
     pub options: Vec<(&'static str, String)>,
+    /// For a column of times, the column that seems to name each row's sender.
+    pub likely_keys: BTreeMap<String, String>,
 }
 
 /// `start` is the start of a file, or all of it.
@@ -43,6 +50,10 @@ pub fn infer(start: &[u8], is_all: bool, spelling: &Spelling) -> Result<Inferred
         return Err("it holds no record".into());
     }
     Ok(inferred)
+}
+
+fn is_time_or_label(field: &Field) -> bool {
+    [TIME, DataType::Utf8, DataType::Int64].contains(field.data_type())
 }
 
 fn is_word_for_null(text: &[u8]) -> bool {
@@ -151,7 +162,11 @@ impl Guesser {
         options.extend(
             self.null_literal.iter().map(|word| ("csv.null-literal", String::from_utf8_lossy(word).into())),
         );
-        Ok(self.with_order_of_dates(columns, options))
+        let by_record = cells
+            .iter()
+            .map(|cells| cells.iter().map(|cell| cell.as_deref().unwrap_or_default().trim_ascii()).collect());
+        let likely_keys = self.likely_keys(&columns, &by_record.collect::<Vec<_>>());
+        Ok(Inferred { likely_keys, ..self.with_order_of_dates(columns, options) })
     }
 
     /// A table can have one word for NULL. It is the first that keeps a column from being text.
@@ -171,8 +186,39 @@ impl Guesser {
 
     fn json(&mut self, text: &[u8]) -> Result<Inferred, String> {
         let lines = text.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-        let columns = self.members(&lines.collect::<Vec<_>>(), 0)?;
-        Ok(self.with_order_of_dates(columns, vec![("format", "json".into())]))
+        let objects: Vec<_> = lines.collect();
+        let columns = self.members(&objects, 0)?;
+        let mut by_record = vec![Vec::new(); columns.len()];
+        for (record, object) in objects.iter().enumerate() {
+            for (name, value) in json::members(object).into_iter().flatten() {
+                let Some((column, _)) = columns.find(&name).filter(|(_, field)| is_time_or_label(field))
+                else {
+                    continue;
+                };
+                by_record[column].resize(objects.len(), &[][..]);
+                by_record[column][record] = value.get().trim_matches('"').as_bytes();
+            }
+        }
+        let likely_keys = self.likely_keys(&columns, &by_record);
+        Ok(Inferred { likely_keys, ..self.with_order_of_dates(columns, vec![("format", "json".into())]) })
+    }
+
+    /// `by_record` has each column's text in every record.
+    fn likely_keys(&self, columns: &Fields, by_record: &[Vec<&[u8]>]) -> BTreeMap<String, String> {
+        let usable = columns
+            .iter()
+            .zip(by_record)
+            .filter(|(field, _)| is_time_or_label(field) && !self.sparse.contains(field.name()));
+        let (times, labels): (Vec<_>, Vec<_>) = usable.partition(|(field, _)| *field.data_type() == TIME);
+        let values = Vec::from_iter(labels.iter().map(|(_, values)| &values[..]));
+        let of_times = times.into_iter().take(MAX_TIMES_WITH_KEYS).filter_map(|(time, texts)| {
+            let cells = texts.iter().map(|&text| Some(text.into()));
+            let read = ColumnReader { name: "", faults: &mut Faults::new(), spelling: Some(&self.spelling) }
+                .read(&TIME, cells);
+            let key = likely_key(&Vec::from_iter(read.as_primitive::<TimestampMillisecondType>()), &values)?;
+            Some((time.name().clone(), labels[key].0.name().clone()))
+        });
+        of_times.collect()
     }
 
     fn members(&mut self, objects: &[&RawValue], depth: usize) -> Result<Fields, String> {
@@ -286,6 +332,6 @@ impl Guesser {
             .day_first
             .map(|day_first| if day_first { "day-first" } else { "month-first" });
         options.extend(order.map(|order| ("time-format", order.into())));
-        Inferred { columns, sparse: self.sparse.clone(), options }
+        Inferred { columns, sparse: self.sparse.clone(), options, likely_keys: BTreeMap::new() }
     }
 }

@@ -10,6 +10,7 @@ mod framing;
 mod header;
 mod infer;
 mod json;
+mod likely_key;
 mod lines;
 mod log_shape;
 mod opening;

@@ -6,6 +6,7 @@ mod changes;
 mod corrected;
 pub(crate) mod group;
 pub(crate) mod join;
+mod key_sort;
 pub(crate) mod keyed;
 mod latest;
 mod limit;
@@ -25,6 +26,7 @@ pub use corrected::{CorrectedRanking, CorrectedSessions, CorrectedWindows, Delay
 pub use group::{GroupAggregate, Pace};
 pub(crate) use join::all_present;
 pub use join::{Join, JoinBounds, JoinInput, Pack, TemporalJoin};
+pub use key_sort::KeySort;
 pub use keyed::{BuiltIn, ByKeyTime, KeyTime, Keyed, KeyedConfig, Logic};
 pub use latest::{Latest, Showing};
 pub use limit::Limit;
@@ -36,7 +38,7 @@ pub use session::Sessions;
 pub use sort::{DEFAULT_SORT_MEMORY_BYTES, Sort};
 pub use union::Union;
 pub use window::overlapping::Overlapping;
-pub use window::{AssignWindows, WindowAggregate, Windows};
+pub use window::{AssignWindows, Tumbling, WindowAggregate, Windows};
 
 use arrow::array::{AsArray, RecordBatch};
 
@@ -62,7 +64,8 @@ macro_rules! built_in {
 
 built_in!(GroupAggregate, Join, Latest, Over, Recognizer, Sessions, TemporalJoin, TopN);
 built_in!(ByKeyTime<Over>, ByKeyTime<Recognizer>, ByKeyTime<Sessions>, ByKeyTime<TopN>);
-built_in!(Overlapping, ByKeyTime<Overlapping>);
+built_in!(ByKeyTime<Join>, ByKeyTime<TemporalJoin>, ByKeyTime<KeySort>);
+built_in!(ByKeyTime<Overlapping>, ByKeyTime<Tumbling>);
 built_in!(CorrectedRanking, CorrectedSessions, CorrectedWindows);
 
 /// A replica that is no more than a function of each flow.

@@ -254,6 +254,7 @@ impl<'a> Launch<'a> {
             let idle_timeout = match &table.event_time {
                 None => Duration::ZERO,
                 Some(_) if options.exact => Duration::MAX,
+                Some(event_time) if !event_time.orders_rows => Duration::ZERO,
                 Some(event_time) => event_time.idle_timeout,
             };
             inputs.push(Input {

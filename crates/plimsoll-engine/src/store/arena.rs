@@ -369,6 +369,15 @@ impl Arena {
         Ok(address)
     }
 
+    pub fn drop_spare(&mut self, address: Address) {
+        let (old, (index, word)) = (self.entry(address).0, split(address));
+        let tight = Header::new(old.key_bytes(), old.value_bytes(), 0, old.0 & FLAGS);
+        if tight.words() < old.words() {
+            self.chunks[index].words[word] = tight.0;
+            self.leave_gap(index, word + tight.words(), old.words() - tight.words());
+        }
+    }
+
     /// Moves the entry to the newest chunk.
     pub fn renew(&mut self, address: Address) -> Address {
         let header = self.entry(address).0;

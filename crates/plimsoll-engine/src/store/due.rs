@@ -3,15 +3,19 @@
 use plimsoll_time::END_OF_TIME;
 
 use super::arena::REMOVED;
-use super::group::{Group, Namespace};
+use super::group::Namespace;
+use super::memtable::Memtable;
 use super::merge::Sorted;
-use super::timers::timer_of;
+use super::timers::{Timer, timer_of};
 use super::{KeyState, ONLY_NAMESPACE, Sorter, Store, WARMED_KEYS};
 use crate::error::Result;
-use crate::keys::{self, group_of};
+use crate::keys::{self, KEY_GROUPS, group_of};
 
 /// With less state, fetching it ahead for single timers costs more than it saves.
 const CACHED_TIMERS_BYTES: usize = 2 << 20;
+
+/// So few are not worth looking through.
+const FEW_TIMERS: usize = 1024;
 
 /// A timer that has been set in a record, and that the store must be told of.
 #[must_use]
@@ -45,15 +49,19 @@ impl Store {
             self.groups.iter().map(|group| group.timers.earliest_ms).min().unwrap_or(END_OF_TIME);
     }
 
-    /// Drops the timers of records that have left memory, once those may be most.
-    pub(super) fn drop_spilled_timers(&mut self) {
+    /// Drops the timers that have been overtaken, or whose records have left memory, once those may be many.
+    pub(super) fn drop_stale_timers(&mut self) {
         let records =
-            |group: &Group| group.resident(ONLY_NAMESPACE).map_or(0, |only| only.records.memory.len());
-        if self.timers.len() > self.timers_kept.max(self.groups.iter().map(records).sum()) * 3 / 2 {
-            let records =
-                |hash| self.groups[group_of(hash)].resident(ONLY_NAMESPACE).map(|only| &only.records.memory);
-            self.timers
-                .extract(|hash| records(hash).and_then(|records| records.likely(hash)).is_none(), drop);
+            |group: usize| self.groups[group].resident(ONLY_NAMESPACE).map(|only| &only.records.memory);
+        let held = || (0..KEY_GROUPS).filter_map(records).map(Memtable::len).sum::<usize>();
+        let timers = self.timers.len();
+        if timers > self.timers_kept.max(FEW_TIMERS) * 3 / 2 && timers > held() * 3 / 2 {
+            let is_set = |(time_ms, hash): Timer| {
+                records(group_of(hash)).is_some_and(|records| {
+                    records.with_hash(hash as u32).any(|address| timer_of(records, address) == time_ms)
+                })
+            };
+            self.timers.extract(|timer| !is_set(timer), drop);
             self.timers_kept = self.timers.len();
         }
     }

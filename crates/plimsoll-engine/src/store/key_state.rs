@@ -191,6 +191,15 @@ impl KeyState<'_> {
         Ok(())
     }
 
+    /// Gives up the room that the record has to grow in, for a key that has fallen idle.
+    pub(crate) fn shrink(&mut self) -> Result<()> {
+        let tail = self.tail();
+        let is_empty = tail.len() <= TRAILER_BYTES;
+        self.resize(self.shape.bytes() + if is_empty { 0 } else { tail.len() })?;
+        self.namespace.records.memory.arena.drop_spare(self.address);
+        Ok(())
+    }
+
     /// Makes it the state of a new key, but for its reserved words.
     pub(crate) fn clear(&mut self) -> Result<()> {
         self.free_pages()?;

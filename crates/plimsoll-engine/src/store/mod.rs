@@ -63,7 +63,7 @@ pub struct Store {
     /// If so, the first word of a record is its timer.
     has_timers: bool,
     timers: TimerQueue,
-    /// How many were left when those of spilled records were last dropped.
+    /// How many were left when the stale ones were last dropped.
     timers_kept: usize,
     /// No timer on disk is before this.
     spilled_timers_ms: i64,
@@ -213,7 +213,7 @@ impl Store {
             self.groups[largest].forget_timers_before(self.fired_until_ms);
             self.groups[largest].spill()?;
             self.note_spilled_timers();
-            self.drop_spilled_timers();
+            self.drop_stale_timers();
         }
         Ok(())
     }
@@ -221,6 +221,7 @@ impl Store {
     /// It is called once for each batch, and looks after a few groups in turn, since a look at all would cost a small
     /// batch more than its rows. It closes their gaps, and merges the runs of the first that has any, if that is due.
     pub(crate) fn compact(&mut self) -> Result<()> {
+        self.drop_stale_timers();
         for _ in 0..GROUPS_TIDIED {
             self.next_compacted = (self.next_compacted + 1) % KEY_GROUPS;
             let group = &mut self.groups[self.next_compacted];
@@ -300,7 +301,7 @@ impl Store {
 
     pub(crate) fn hand_over(&mut self, groups: Range<usize>) -> Box<dyn Any + Send> {
         let mut timers = Vec::new();
-        self.timers.extract(|hash| groups.contains(&group_of(hash)), |timer| timers.push(timer));
+        self.timers.extract(|(_, hash)| groups.contains(&group_of(hash)), |timer| timers.push(timer));
         let empty = groups.clone().map(|_| Group::new(&self.storage, &self.meter, self.has_timers));
         let moved =
             Moved { first: groups.start, groups: self.groups.splice(groups, empty).collect(), timers };

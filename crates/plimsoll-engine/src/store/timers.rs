@@ -138,10 +138,10 @@ impl TimerQueue {
         self.sorted.get(self.front)?.iter().nth_back(places).map(|&(_, hash)| hash)
     }
 
-    /// Removes the timers for whose hashes `leaves` is true, and shows them to `take`.
-    pub fn extract(&mut self, leaves: impl Fn(u64) -> bool, mut take: impl FnMut(Timer)) {
+    /// Removes the timers for which `leaves` is true, and shows them to `take`.
+    pub fn extract(&mut self, leaves: impl Fn(Timer) -> bool, mut take: impl FnMut(Timer)) {
         for list in self.sorted.iter_mut().chain([&mut self.unsorted]) {
-            list.extract_if(.., |&mut (_, hash)| leaves(hash)).for_each(&mut take);
+            list.extract_if(.., |&mut timer| leaves(timer)).for_each(&mut take);
             list.shrink_to(2 * list.len());
         }
         self.unsorted_ms = self.unsorted.iter().map(|&(time_ms, _)| time_ms).min().unwrap_or(END_OF_TIME);

@@ -99,7 +99,8 @@ impl Lowering<'_> {
             }
             JoinKind::Symmetric(bounds) => bounds,
             _ => {
-                return Ok(self.keyed(
+                return Ok(self.timed(
+                    (step, Some(JoinInput::TIME)),
                     TemporalJoin { input, keeps_unmatched: join.keeps_unmatched[0] },
                     config,
                     merged,
@@ -108,7 +109,8 @@ impl Lowering<'_> {
             }
         };
         let input_updates = [0, 1].map(|side| self.updates(&self.plan.steps[step.inputs[side]]));
-        Ok(self.keyed(
+        Ok(self.timed(
+            (step, Some(JoinInput::TIME)),
             Join { input, bounds, keeps_unmatched: join.keeps_unmatched, input_updates },
             config,
             merged,
@@ -165,7 +167,7 @@ impl Lowering<'_> {
     ) -> Result<(plimsoll_engine::Graph, Stream)> {
         let outer = std::mem::take(&mut self.graph);
         let read: std::collections::BTreeSet<usize> = carried.iter().copied().chain(join.read(1)).collect();
-        let scanned = self.scan(table, read.into_iter().collect())?;
+        let scanned = self.scan(table, read.into_iter().collect(), true)?;
         let stream = self.keyed_side(scanned, &table.columns, &join.keys[1], carried);
         Ok((std::mem::replace(&mut self.graph, outer), stream))
     }

@@ -1,7 +1,7 @@
 //! Finds the steps that run on the time of each key: those partitioned by a key whose rows keep their own order.
 
 use plimsoll_engine::Stream;
-use plimsoll_engine::operators::{BuiltIn, ByKeyTime, KeyTime, KeyedConfig, Release};
+use plimsoll_engine::operators::{BuiltIn, ByKeyTime, JoinBounds, KeyTime, KeyedConfig, Release};
 
 use super::{Lowered, Lowering};
 use crate::plan::{JoinKind, JoinPlan, Operation, Step, Windowing};
@@ -69,16 +69,36 @@ impl Lowering<'_> {
 
     /// The columns that are made ready for a step have no roles of their own.
     fn is_event_time(&self, step: &Step, column: usize) -> bool {
-        let copied = if let Operation::Calc { values, .. } = &step.operation { values[column].as_column() } else { None };
+        let copied = if let Operation::Calc { values, .. } = &step.operation {
+            values[column].as_column()
+        } else {
+            None
+        };
         let copied = copied.map(|copied| &self.plan.steps[step.inputs[0]].columns[copied]);
         copied.unwrap_or(&step.columns[column]).role.is_event_time()
     }
 
     /// That of the step's input, if the step runs on it.
     fn order_run_on(&self, step: &Step) -> Option<KeyOrder> {
+        if let Operation::Join(join) = &step.operation {
+            return self.order_of_join(step, join);
+        }
         let ((keys, time), input) = (step.partitioning()?, &self.plan.steps[step.inputs[0]]);
         let covers = |order: &KeyOrder| order.keys.iter().all(|key| keys.contains(key));
         self.key_order(input).filter(|order| covers(order) && self.is_event_time(input, time))
+    }
+
+    /// Both sides must be tables' rows, joined by their keys.
+    fn order_of_join(&self, step: &Step, join: &JoinPlan) -> Option<KeyOrder> {
+        matches!(join.kind, JoinKind::Temporal | JoinKind::Symmetric(JoinBounds::Interval { .. }))
+            .then_some(())?;
+        let [left, right] = [0, 1].map(|side| {
+            let is_joined = |&key: &usize| join.keys[side].iter().any(|value| value.as_column() == Some(key));
+            let order = self.key_order(&self.plan.steps[step.inputs[side]]);
+            order.filter(|order| !order.is_ordered && order.keys.iter().all(is_joined))
+        });
+        let (left, right) = left.zip(right)?;
+        Some(KeyOrder { retention_ms: left.retention_ms.max(right.retention_ms), ..left })
     }
 
     pub(super) fn runs_on_key_time(&self, step: &Step) -> bool {
@@ -90,6 +110,24 @@ impl Lowering<'_> {
         &mut self,
         (step, time_column): (&Step, Option<usize>),
         logic: L,
+        config: KeyedConfig,
+        input: Stream,
+        present: Vec<usize>,
+    ) -> Lowered
+    where
+        ByKeyTime<L>: BuiltIn,
+    {
+        match time_column.filter(|_| self.runs_on_key_time(step)) {
+            Some(time_column) => self.on_key_time((step, time_column), logic, config, input, present),
+            None => self.keyed(logic, config, input, present),
+        }
+    }
+
+    /// For a step that [runs on key time](Self::runs_on_key_time).
+    pub(super) fn on_key_time<L>(
+        &mut self,
+        (step, time_column): (&Step, usize),
+        logic: L,
         mut config: KeyedConfig,
         input: Stream,
         present: Vec<usize>,
@@ -97,20 +135,13 @@ impl Lowering<'_> {
     where
         ByKeyTime<L>: BuiltIn,
     {
-        let Some((KeyOrder { is_ordered, retention_ms, .. }, time_column)) =
-            self.order_run_on(step).zip(time_column)
-        else {
-            return self.keyed(logic, config, input, present);
-        };
+        let KeyOrder { is_ordered, retention_ms, .. } =
+            self.order_run_on(step).expect("the caller has checked");
         // A key that is retained cannot expire.
         let retention_ms = retention_ms.min(config.ttl_ms.unwrap_or(i64::MAX));
         config.signature =
             config.signature.with("the retention of a key's time", format!("{retention_ms} ms"));
-        self.keyed(
-            ByKeyTime { logic, time: KeyTime { time_column, is_ordered, retention_ms } },
-            config,
-            input,
-            present,
-        )
+        let time = KeyTime { time_column, is_ordered, retention_ms };
+        self.keyed(ByKeyTime { logic, time }, config, input, present)
     }
 }

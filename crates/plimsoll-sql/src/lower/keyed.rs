@@ -4,7 +4,7 @@ use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{
     Aggregate, BuiltIn, CorrectedRanking, CorrectedSessions, CorrectedWindows, Frame, Function,
     GroupAggregate, Keyed, KeyedConfig, Over, Overlapping, Pace, Pattern, PatternVariable, Release, Scope,
-    Sessions, Terms, TopN, WindowAggregate,
+    Sessions, Terms, TopN, Tumbling, WindowAggregate, Windows,
 };
 use plimsoll_engine::{Signature, Stream};
 
@@ -166,9 +166,12 @@ impl Lowering<'_> {
                         let logic = CorrectedWindows::new(window, lateness_ms, prepared.updates());
                         self.keyed(logic, config, input, present)
                     }
-                    None if self.runs_on_key_time(step) => {
-                        self.timed((step, Some(0)), Overlapping::for_key_time(window), config, input, present)
-                    }
+                    None if self.runs_on_key_time(step) => match windows {
+                        Windows::Hop { slide, size, .. } if slide == size => {
+                            self.on_key_time((step, 0), Tumbling::new(window), config, input, present)
+                        }
+                        _ => self.on_key_time((step, 0), Overlapping::new(window), config, input, present),
+                    },
                     None => Lowered { stream: self.graph.add(window, &[input]), present },
                 }
             }

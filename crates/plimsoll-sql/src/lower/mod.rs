@@ -20,7 +20,7 @@ use plimsoll_engine::{EventTime, Graph, Signature, Stream, Table};
 pub(crate) use self::outputs::{CHANGE_COLUMN, Destination, Form};
 use self::outputs::{LastRanking, last_ranking, overwritten};
 use crate::error::Result;
-use crate::plan::{Column, Operation, Plan, Role, Step, Windowing, order_text, texts};
+use crate::plan::{Column, JoinKind, JoinPlan, Operation, Plan, Role, Step, Windowing, order_text, texts};
 use crate::scalar::BoundExpr;
 use crate::settings::Settings;
 use crate::table::TableDef;
@@ -59,7 +59,9 @@ pub(crate) fn lower(plan: &Plan, destinations: Vec<Destination>, settings: &Sett
     let wants_updates = |destination: &Destination| {
         plan.steps[destination.step].updates() && destination.form != Form::FinalRows
     };
+    let ordered = ordered_steps(plan, &destinations);
     let mut lowering = Lowering {
+        ordered,
         plan,
         settings,
         graph: Graph::default(),
@@ -81,6 +83,29 @@ pub(crate) fn lower(plan: &Plan, destinations: Vec<Destination>, settings: &Sett
     }
     destinations.into_iter().try_for_each(|destination| lowering.output(destination))?;
     Ok(lowering.graph)
+}
+
+fn ordered_steps(plan: &Plan, destinations: &[Destination]) -> BTreeSet<usize> {
+    let takes_any_order = |step: &Step| {
+        matches!(
+            step.operation,
+            Operation::Scan(_)
+                | Operation::Calc { .. }
+                | Operation::Union
+                | Operation::AssignWindows { windows: Windowing::Grid(_), .. }
+                | Operation::Join(JoinPlan { kind: JoinKind::Lookup(_), .. })
+        )
+    };
+    let mut ordered = BTreeSet::new();
+    for Destination { step, form, .. } in destinations {
+        ordered.extend((*form != Form::Rows).then_some(*step));
+        for index in plan.indexes_behind(*step) {
+            if ordered.contains(&index) || !takes_any_order(&plan.steps[index]) {
+                ordered.extend(&plan.steps[index].inputs);
+            }
+        }
+    }
+    ordered
 }
 
 /// The columns of one of its inputs from which `step` makes its `needed` columns.
@@ -149,6 +174,8 @@ struct Lowering<'a> {
     gives_only_final_rows: bool,
     /// The same holds for these rankings, whatever holds for the rest. Their final rows keep their order.
     last_rankings: Vec<LastRanking>,
+    /// The steps on whose order of rows some result depends.
+    ordered: BTreeSet<usize>,
     /// The steps that give only the new row of an update.
     overwritten: Vec<usize>,
 }
@@ -198,7 +225,7 @@ impl Lowering<'_> {
             [input.present.clone(), (step.columns.len() - count..step.columns.len()).collect()].concat()
         };
         let (stream, present) = match &step.operation {
-            Operation::Scan(table) => return self.scan(table, needed),
+            Operation::Scan(table) => return self.scan(table, needed, self.ordered.contains(&index)),
             Operation::Aggregate { windows, keys, aggregates } => {
                 return self.aggregate(step, *windows, *keys, aggregates);
             }
@@ -290,7 +317,7 @@ impl Lowering<'_> {
         Ok(Lowered { stream, present })
     }
 
-    fn scan(&mut self, table: &TableDef, mut present: Vec<usize>) -> Result<Lowered> {
+    fn scan(&mut self, table: &TableDef, mut present: Vec<usize>, is_ordered: bool) -> Result<Lowered> {
         for &column in
             table.event_time.iter().flat_map(|time| [&time.column].into_iter().chain(&time.key_columns))
         {
@@ -298,7 +325,9 @@ impl Lowering<'_> {
         }
         let mut columns: Vec<_> = present.iter().map(|&index| table.columns[index].clone()).collect();
         let place = |column: &usize| present.iter().take_while(|&index| index != column).count();
+        let orders_rows = is_ordered || table.is_finite()?;
         let event_time = table.event_time.clone().map(|time| EventTime {
+            orders_rows,
             column: place(&time.column),
             key_columns: time.key_columns.iter().map(place).collect(),
             arrival_column: table.arrival.is_some().then_some(columns.len()),

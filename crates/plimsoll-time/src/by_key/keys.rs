@@ -61,6 +61,8 @@ impl Hasher for AsIs {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Keys {
     keys: Vec<Key>,
+    /// Some key has sent a backlog after its live rows, so others may.
+    awaits_gaps: bool,
     last_added_row: u64,
     next_sweep_row: u64,
     /// A key has found no room, so until this row the keys do not speak for the table.
@@ -138,7 +140,10 @@ impl Keys {
 
     pub fn take(&mut self, slot: usize, event_ms: i64, is_backlog: bool, is_behind: bool) {
         let key = &mut self.keys[slot];
-        key.beat.take(event_ms);
+        if key.beat.fills_gap(event_ms) && is_backlog {
+            self.awaits_gaps = true;
+        }
+        key.beat.take(event_ms, self.awaits_gaps);
         (key.is_in_backlog, key.rows_behind) = (is_backlog, key.rows_behind + u64::from(is_behind));
         if let Some(due_ms) = key.beat.due_ms().filter(|&due_ms| key.queued_ms.is_none_or(|ms| due_ms < ms)) {
             key.queued_ms = Some(due_ms);

@@ -36,9 +36,9 @@ fn succeeded(run: Finished) -> Result<Finished, String> {
 }
 
 /// Adds what a run printed to `rows`, where it may be a log of changes.
-fn gather(printed: &str, rows: &mut Vec<Vec<String>>) -> Result<(), String> {
+fn gather(case: &Case, printed: &str, rows: &mut Vec<Vec<String>>) -> Result<(), String> {
     let mut reader = csv::Reader::from_reader(printed.as_bytes());
-    let is_log = reader.headers().unwrap().get(0) == Some("op");
+    let is_log = reader.headers().unwrap().get(0) == Some("op") && !case.has_flag("changes");
     for record in reader.records() {
         let mut row: Vec<String> = record.unwrap().iter().map(Into::into).collect();
         if is_log && row.remove(0).starts_with('-') {
@@ -53,7 +53,7 @@ fn gather(printed: &str, rows: &mut Vec<Vec<String>>) -> Result<(), String> {
 
 fn compare(case: &Case, runs: &[&Finished]) -> Result<(), String> {
     let mut printed = Vec::new();
-    runs.iter().try_for_each(|run| gather(&run.stdout, &mut printed))?;
+    runs.iter().try_for_each(|run| gather(case, &run.stdout, &mut printed))?;
     let row = |cells: Vec<String>| match case.is_of_values() {
         true => cells.chunks(2).map(|pair| (pair[1] == "false").then(|| pair[0].clone())).collect(),
         false => cells.into_iter().map(Some).collect(),
@@ -153,7 +153,10 @@ fn check(case: &Case) -> Result<(), String> {
     let sandbox = sandbox_for(case);
     case.tables.iter().for_each(|table| _ = sandbox.write(&table.name, table.rows.concat()));
     let run = succeeded(sandbox.run("run job.sql"))?;
-    compare(case, &[&run])?;
+    // Over files, only the final rows are given.
+    if !case.has_flag("changes") {
+        compare(case, &[&run])?;
+    }
     let read = run.summary["tables"].as_array().unwrap();
     let tables = case.tables.iter().filter(|table| read.iter().any(|read| read["name"] == table.name));
     through_a_checkpoint(case, &tables.collect::<Vec<_>>())

@@ -224,7 +224,7 @@ fn a_deleted_file_ends_its_partition_once_read() {
 #[test]
 fn a_file_that_the_checkpoint_needs_and_that_is_gone_is_named() {
     let sandbox = Sandbox::new();
-    let job = |options: &str| table("in", options) + "SELECT n FROM t;";
+    let job = |options: &str| table("in", options) + "SELECT n FROM t LIMIT 100;";
     // The rest of b waits behind a, which is silent.
     sandbox.write("job.sql", job("")).write("in/a.csv", "0\n").write("in/b.csv", "1\n2\n3\n");
     run_for(&sandbox, 0..2);

@@ -68,12 +68,16 @@ fn assert_batch_answers(rows: &[String], options: &str, most_late: usize) {
         let late = keyed.logged("late_files");
         let late = BTreeSet::from_iter(late.iter().map(|row| format!("{}\n", row["text"].as_str().unwrap())));
         assert!(late.len() <= most_late, "{} late: {query}", late.len());
-        assert!(sandbox.run("run job.sql --threads 3 --layout random").ok().stdout == keyed.stdout, "{query}");
+        assert!(
+            sandbox.run("run job.sql --threads 3 --layout random").ok().stdout == keyed.stdout,
+            "{query}"
+        );
         // A row that is late for a second operator was used by the first, and no input has that answer.
         if late.iter().any(|row| row.starts_with('{')) {
             continue;
         }
-        sandbox.write("used.csv", rows.iter().filter(|row| !late.contains(*row)).cloned().collect::<String>());
+        sandbox
+            .write("used.csv", rows.iter().filter(|row| !late.contains(*row)).cloned().collect::<String>());
         let batch = sandbox.write("job.sql", job("used.csv", "", query)).run("run job.sql --exact").ok();
         assert!(!batch.rows().is_empty() && sorted(&keyed) == sorted(&batch), "{query}");
     }
@@ -92,6 +96,23 @@ fn rows_that_trail_their_own_key_are_waited_for() {
     let (mut rng, mut rows) = (SmallRng::seed_from_u64(2), fleet());
     rows.chunks_mut(40).skip(150).for_each(|rows| rows.shuffle(&mut rng));
     assert_batch_answers(&rows, KEYED, rows.len() / 100);
+}
+
+#[test]
+fn once_a_backlog_has_come_after_its_cars_live_rows_the_next_are_waited_for() {
+    let mut rows = Vec::new();
+    for (car, second) in (0..6).flat_map(|car| (0..1200).map(move |second| (car, second))) {
+        let (dark, event_ms) = (100 + 180 * car..160 + 190 * car, second * 1000 + car * 150);
+        let arrival_ms = if dark.contains(&second) {
+            (dark.end + 2) * 1000 + (second - dark.start) * 200
+        } else {
+            event_ms
+        };
+        rows.push((arrival_ms, format!("car {car},{},{}\n", START_MS + event_ms, (second * 7 + car) % 10)));
+    }
+    rows.sort();
+    // Of 510 such rows, the first car has 60.
+    assert_batch_answers(&Vec::from_iter(rows.into_iter().map(|(_, row)| row)), KEYED, 60);
 }
 
 #[test]
@@ -120,7 +141,9 @@ fn a_window_leaves_with_its_cars_next_row_while_another_car_is_dark() {
     assert!(awaited["key"] == "car 1" && awaited["is_awaited"] == true, "{status}");
     assert!(status["tables"][0]["watermark_ms"].as_i64() < Some(START_MS + 400_000), "{status}");
     assert!(served.metric(r#"plimsoll_key_lag_seconds{table="t",key="car 3"}"#) > 129.0);
-    assert!(running.finish().ok().stderr.contains("the keys furthest behind are car 1 (6 min), car 3 (2 min)"));
+    assert!(
+        running.finish().ok().stderr.contains("the keys furthest behind are car 1 (6 min), car 3 (2 min)")
+    );
 }
 
 #[test]
@@ -193,4 +216,105 @@ fn a_key_that_cannot_be_used_is_refused() {
     sandbox
         .job(&sql.replace("ADAPTIVE_WATERMARK(ts, 0.01)", "ts"))
         .fails_saying(&["needs an ADAPTIVE_WATERMARK"]);
+}
+
+#[test]
+fn tables_that_both_name_the_key_are_joined_on_its_time() {
+    let (sandbox, rows) = (Sandbox::new(), fleet());
+    let mut in_order = rows.clone();
+    in_order.sort_by_key(|row| row.split(',').nth(1).unwrap().to_owned());
+    // The faults are reported at once, also while a car's other rows are held up.
+    sandbox
+        .write("t.csv", rows.concat())
+        .write("faults.csv", in_order.into_iter().filter(|row| row.ends_with(",9\n")).collect::<String>());
+    let faults = job("faults.csv", KEYED, "")
+        .replace("TABLE t (", "TABLE faults (")
+        .replace("v INT,", "v INT, PRIMARY KEY (car) NOT ENFORCED,");
+    for query in [
+        "SELECT t.car, t.ms, f.ms FROM t JOIN faults f ON t.car = f.car AND t.ts BETWEEN f.ts - INTERVAL '3' SECOND AND f.ts",
+        "SELECT t.car, t.ms, f.ms FROM t LEFT JOIN faults FOR SYSTEM_TIME AS OF t.ts f ON t.car = f.car",
+    ] {
+        let sql = faults.clone() + &job("t.csv", KEYED, query);
+        let (keyed, batch) = (sandbox.job(&sql).ok(), sandbox.run("run job.sql --exact").ok());
+        let late = keyed.logged("late_files");
+        let is_late = |row: &&str| {
+            late.iter()
+                .any(|late| late["text"].as_str().unwrap().starts_with(row.rsplit_once(',').unwrap().0))
+        };
+        let [keyed, batch] =
+            [&keyed, &batch].map(|run| Vec::from_iter(sorted(run).into_iter().filter(|row| !is_late(row))));
+        assert!(late.len() < 50 && keyed == batch, "{} late: {query}", late.len());
+        assert!(sandbox.job(&sql.replace(KEYED, "")).ok().counts()[2] > 150, "{query}");
+    }
+}
+
+#[test]
+fn keys_that_come_and_go_leave_no_more_than_their_time() {
+    let sandbox = Sandbox::new();
+    let state_bytes = |rows: i64| {
+        sandbox.write(
+            "t.csv",
+            (0..rows).map(|row| format!("{},{},1\n", row % 100, START_MS + row * 300)).collect::<String>(),
+        );
+        sandbox.job(&job("t.csv", KEYED, WINDOW)).ok().summary["state_bytes"].as_u64().unwrap()
+    };
+    assert!(state_bytes(100_000) < 2 * state_bytes(20_000));
+}
+
+#[test]
+fn sort_tune_and_infer_know_the_key() {
+    let (sandbox, rows) = (Sandbox::new(), fleet());
+    sandbox.write("t.csv", format!("car,ms,v\n{}", rows.concat()));
+    let of_car = |rows: &[&str], car: usize| {
+        Vec::from_iter(
+            rows.iter()
+                .filter(|row| row.starts_with(&format!("car {car},")))
+                .map(|row| row.trim().to_owned()),
+        )
+    };
+    let (each, given) = (
+        sandbox.run("sort t.csv --time ms --key car --per-key").ok(),
+        Vec::from_iter(rows.iter().map(String::as_str)),
+    );
+    assert!((0..12).all(|car| of_car(&each.rows(), car) == of_car(&given, car)));
+    let [keyed, unkeyed] = [" --key car", " --late-rate 0.1%"]
+        .map(|flags| sandbox.run(&format!("sort t.csv --time ms{flags}")).ok());
+    assert!(
+        keyed.rows().is_sorted_by_key(|row| row.split(',').nth(1)) && keyed.counts()[2] < unkeyed.counts()[2]
+    );
+
+    let inferred = sandbox.run("infer t.csv").ok().stdout;
+    assert!(inferred.contains("'scan.watermark.key' = 'car'"), "{inferred}");
+    assert_eq!(
+        sandbox.job(&format!("{inferred} SELECT COUNT(*) FROM t")).ok().rows(),
+        [rows.len().to_string()]
+    );
+    let findings: serde_json::Value =
+        serde_json::from_str(&sandbox.run("tune t.csv --time ms --json").ok().stdout).unwrap();
+    assert!(findings["likely_key"] == "car" && findings["by_key"]["trailing_own_key"] == 0, "{findings}");
+    assert!(findings["by_key"]["table"]["late"].as_u64() < findings["adaptive"]["late"].as_u64());
+
+    // Where the keys are no more in order than the whole, none is named.
+    let mixed = rows
+        .iter()
+        .enumerate()
+        .map(|(index, row)| format!("{},{}", index * index / 7 % 12, row.split_once(',').unwrap().1));
+    sandbox.write("t.csv", format!("car,ms,v\n{}", mixed.collect::<String>()));
+    assert!(!sandbox.run("infer t.csv").ok().stdout.contains("scan.watermark.key"));
+}
+
+#[test]
+fn a_sort_by_key_orders_fractions_of_a_millisecond() {
+    let sandbox = Sandbox::new();
+    let line =
+        |(key, time): (&str, &str)| format!("{{\"k\":\"{key}\",\"ts\":\"2024-01-01T00:00:0{time}\"}}\n");
+    sandbox.write(
+        "t.jsonl",
+        [("a", "1.0007"), ("a", "1.001"), ("b", "1"), ("a", "1.0002"), ("a", "1")].map(line).concat(),
+    );
+    let sorted = sandbox.run("sort t.jsonl --time ts --key k --per-key").ok().stdout;
+    assert_eq!(
+        sorted,
+        [("a", "1"), ("b", "1"), ("a", "1.0002"), ("a", "1.0007"), ("a", "1.001")].map(line).concat()
+    );
 }

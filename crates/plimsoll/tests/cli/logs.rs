@@ -8,12 +8,13 @@ use crate::harness::Sandbox;
 const CONTROLS: &str = "\x1b]0;title\x07\rover\u{9b}2J";
 
 /// A job that follows the folder `in`, whose files hold one time to a line.
+/// The limit makes its rows wait for their order.
 pub fn following_events(idle_timeout: &str) -> String {
     format!(
         "CREATE TABLE events (ms BIGINT, ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS ts)
          WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv',
                'source.monitor-interval' = '20 ms', 'scan.watermark.idle-timeout' = '{idle_timeout}');
-         SELECT ms FROM events;"
+         SELECT ms FROM events LIMIT 1000000;"
     )
 }
 

@@ -48,3 +48,20 @@ fn a_silent_sort_serves_its_wait_in_full() {
     sort.send("3000\n");
     assert_eq!(sort.finish().ok().stdout, "3000\n4000\n");
 }
+
+#[test]
+fn a_row_waits_for_a_quiet_partition_only_if_a_result_depends_on_their_order() {
+    let sandbox = Sandbox::new();
+    let table = "CREATE TABLE t (ts TIMESTAMP(3), k STRING, WATERMARK FOR ts AS ts) WITH ('connector' = 'filesystem',
+        'path' = 'in', 'format' = 'csv', 'source.monitor-interval' = '10ms', 'scan.watermark.idle-timeout' = '1h');";
+    sandbox.write("in/quiet.csv", "1,a\n").write("in/busy.csv", "2,b\n3,c\n4,d\n");
+    let mut copy =
+        sandbox.write("job.sql", format!("{table} SELECT k FROM t WHERE k > 'c'")).start("run job.sql");
+    assert_eq!([copy.line(), copy.line()], ["k", "d"]);
+    let mut first = sandbox
+        .write("job.sql", format!("{table} SELECT k FROM t WHERE k > 'c' LIMIT 1"))
+        .start("run job.sql --ui 0");
+    first.served().status_once(|status| status["tables"][0]["states"]["silent"] == 1);
+    sandbox.append("in/quiet.csv", "1,e\n");
+    assert_eq!([first.line(), first.line()], ["k", "e"]);
+}

@@ -14,8 +14,11 @@ const TABLES: &str = "CREATE TABLE t (id INT, ts TIMESTAMP(3), k STRING, n BIGIN
     WATERMARK FOR ts AS ts - INTERVAL '2' SECOND) WITH ('connector' = 'filesystem', 'path' = '-', 'format' = 'csv');";
 const LAST_ROWS: &str = "(SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY id DESC) AS place FROM t) WHERE place = 1)";
 
+const CORRECTED: &str =
+    "SET 'table.exec.emit.late-fire.enabled' = 'true'; SET 'table.exec.emit.allow-lateness' = '1 min';";
+
 /// Ours, and DuckDB's if it must be spelled in another way.
-const QUERIES: [(&str, &str); 11] = [
+const QUERIES: [(&str, &str); 14] = [
     ("SELECT k, SUM(x), AVG(x), MIN(x), MAX(x), COUNT(DISTINCT x), COUNT(*) FROM t GROUP BY k", ""),
     ("SELECT x, COUNT(*) FROM t GROUP BY x", ""),
     ("SELECT SUM(x), AVG(x), MIN(x), MAX(x), COUNT(DISTINCT x), SUM(n) FROM LAST_ROWS", ""),
@@ -35,6 +38,24 @@ const QUERIES: [(&str, &str); 11] = [
     (
         "SELECT k, MIN(id), COUNT(*), SUM(x) FROM TABLE(SESSION(TABLE t PARTITION BY k, DESCRIPTOR(ts), INTERVAL '3' SECOND))
          GROUP BY k, window_start, window_end",
+        "SELECT k, MIN(id), COUNT(*), SUM(x) FROM (SELECT *, SUM(starts) OVER (PARTITION BY k ORDER BY ts) AS visit FROM (
+           SELECT *, COALESCE(ts - LAG(ts) OVER (PARTITION BY k ORDER BY ts) > INTERVAL 3 SECOND, true)::INT AS starts FROM t
+         )) GROUP BY k, visit",
+    ),
+    (
+        "CORRECTED SELECT k, SUM(x), MAX(x), COUNT(*) FROM (SELECT k, SUM(x) AS x FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts),
+         INTERVAL '2' SECOND, INTERVAL '6' SECOND)) WHERE ABS(x) < 9 GROUP BY k, window_start, window_end) GROUP BY k",
+        "SELECT k, SUM(x), MAX(x), COUNT(*) FROM (SELECT k, SUM(x) AS x FROM t, range(3) r(back) WHERE ABS(x) < 9 GROUP BY k, s // 2 - back) GROUP BY k",
+    ),
+    (
+        "CORRECTED SELECT k, c, place FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY c DESC, k) AS place
+         FROM (SELECT k, window_start, window_end, COUNT(*) AS c FROM TABLE(CUMULATE(TABLE t, DESCRIPTOR(ts), INTERVAL '5' SECOND,
+         INTERVAL '20' SECOND)) GROUP BY k, window_start, window_end)) WHERE place <= 2",
+        "SELECT k, COUNT(*) AS c, ROW_NUMBER() OVER (PARTITION BY s // 20, step ORDER BY COUNT(*) DESC, k) AS place
+         FROM t, range(4) r(step) WHERE s % 20 // 5 <= step GROUP BY k, s // 20, step QUALIFY place <= 2",
+    ),
+    (
+        "CORRECTED SELECT k, MIN(id), COUNT(*), SUM(x) FROM t GROUP BY k, SESSION(ts, INTERVAL '3' SECOND)",
         "SELECT k, MIN(id), COUNT(*), SUM(x) FROM (SELECT *, SUM(starts) OVER (PARTITION BY k ORDER BY ts) AS visit FROM (
            SELECT *, COALESCE(ts - LAG(ts) OVER (PARTITION BY k ORDER BY ts) > INTERVAL 3 SECOND, true)::INT AS starts FROM t
          )) GROUP BY k, visit",
@@ -95,7 +116,11 @@ fn final_rows_are_duckdbs() {
         let rows = random_rows(&mut SmallRng::seed_from_u64(seed));
         for (query, theirs) in QUERIES {
             let mut job = sandbox
-                .write("job.sql", TABLES.to_owned() + &query.replace("LAST_ROWS", LAST_ROWS))
+                .write(
+                    "job.sql",
+                    TABLES.to_owned()
+                        + &query.replace("LAST_ROWS", LAST_ROWS).replace("CORRECTED", CORRECTED),
+                )
                 .start("run job.sql");
             job.send(rows.concat());
             let run = job.finish().ok();

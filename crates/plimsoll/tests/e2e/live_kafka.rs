@@ -99,7 +99,7 @@ fn the_lag_of_each_partition_grows_while_the_job_is_held_up() {
     // The silence of partition 1 keeps the job from taking more of partition 0.
     topic.load(0, "2000\n").load(1, "1000\n");
     let options = ", 'scan.startup.mode' = 'earliest-offset', 'scan.watermark.idle-timeout' = '1 h'";
-    sandbox.write("job.sql", topic.table("t", TIMED, options) + "SELECT ms FROM t;");
+    sandbox.write("job.sql", topic.table("t", TIMED, options) + "SELECT ms FROM t LIMIT 1000000;");
     let mut running = sandbox.start("run job.sql --ui 0");
     let served = running.served();
     let browser = Browser::open(&served.url);

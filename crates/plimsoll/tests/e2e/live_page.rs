@@ -125,7 +125,7 @@ fn following_by(sandbox: &Sandbox, watermark: &str, idle_timeout: &str) -> (Runn
         "CREATE TABLE t (ms BIGINT, ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS {watermark})
          WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv',
                'source.monitor-interval' = '50 ms', 'scan.watermark.idle-timeout' = '{idle_timeout}');
-         SELECT ms FROM t;"
+         SELECT ms FROM t LIMIT 1000000;"
     );
     let mut running = sandbox.write("job.sql", job).start("run job.sql --ui 0");
     let served = running.served();

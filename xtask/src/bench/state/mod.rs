@@ -1,6 +1,7 @@
 //! The benchmarks of keyed state: past the memory limit, as it grows, in checkpoints, and beside batch engines.
 
 mod increments;
+mod key_time;
 mod peers;
 mod scaling;
 mod spilling;
@@ -37,6 +38,8 @@ enum Part {
     Increments,
     /// Keyed operators on string keys, beside DuckDB, Polars and chdb
     Peers,
+    /// A window on a million keys, with each key's own time and without
+    KeyTime,
 }
 
 /// Where jobs are run, and how often.
@@ -55,6 +58,7 @@ pub fn run(options: &Options, shared: &super::Options, binary: &Path, cache: &Pa
         Part::Spilling(own) => spilling::run(own, &setting),
         Part::Scaling => scaling::run(&setting),
         Part::Increments => increments::run(&setting),
+        Part::KeyTime => key_time::run(&setting),
         Part::Peers => peers::run(&setting),
     }?;
     Ok(fs::remove_dir_all(&scratch)?)

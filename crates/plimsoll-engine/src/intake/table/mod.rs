@@ -140,6 +140,10 @@ impl TableOrder {
         Ok(index)
     }
 
+    fn orders_rows(&self) -> bool {
+        self.table.event_time.as_ref().is_none_or(|time| time.orders_rows)
+    }
+
     /// An exact run has no policy.
     fn spec(&self) -> Option<&PolicySpec> {
         self.table.event_time.as_ref().filter(|_| self.foresight.is_none()).map(|time| &time.policy)
@@ -312,14 +316,14 @@ impl TableOrder {
         stop_above_ms: i64,
     ) -> Step {
         let (first_row, first_position) = (cursor.row, tick.position);
-        let mut seen = std::mem::take(&mut self.seen);
+        let (mut seen, orders_rows) = (std::mem::take(&mut self.seen), self.orders_rows());
         let partition = &mut self.partitions[index];
         let rival = self.turns.peek().map(|&Reverse((watermark_ms, rank, _))| (watermark_ms, rank));
         let unstarted_ms = self.succession.earliest_ms().unwrap_or(END_OF_TIME);
         let mut ceiling_ms = rival.map_or(END_OF_TIME, |(rival_ms, _)| rival_ms).min(unstarted_ms);
         let mut foreseen_ms = NO_WATERMARK;
         if let Some(policy) = &mut partition.policy {
-            if policy.watermark_ms() < self.totals.watermark_ms {
+            if policy.watermark_ms() < self.totals.watermark_ms && orders_rows {
                 policy.raise_to(self.totals.watermark_ms);
             }
             let yields_above =

@@ -15,6 +15,9 @@ const MAX_IDLE_NOTES: usize = 32;
 
 impl TableOrder {
     pub(super) fn note_idle(&mut self, index: usize) {
+        if !self.orders_rows() {
+            return;
+        }
         let partitions = self.partitions.len();
         let partition = &mut self.partitions[index];
         partition.is_silent = true;

@@ -60,6 +60,7 @@ impl Tagged {
 }
 
 impl JoinInput {
+    pub const TIME: usize = 1;
     /// The columns before the key.
     pub const FIRST_KEY: usize = 3;
 
@@ -73,7 +74,7 @@ impl JoinInput {
         let columns = rows.batch.columns();
         Tagged {
             is_right: columns[0].as_boolean().clone(),
-            times: columns[1].as_primitive::<Int64Type>().values().clone(),
+            times: columns[Self::TIME].as_primitive::<Int64Type>().values().clone(),
             values: columns[2].as_binary().clone(),
             has_key: all_present(&columns[Self::FIRST_KEY..]),
         }

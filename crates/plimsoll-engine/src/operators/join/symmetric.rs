@@ -212,6 +212,11 @@ impl Logic for Join {
     type Input = Tagged;
 
     const NAME: &str = "join";
+    const IS_JOIN: bool = true;
+
+    fn side(&self, input: &Tagged, row: usize) -> usize {
+        input.side(row)
+    }
 
     #[inline]
     fn words(&self) -> usize {
@@ -311,6 +316,10 @@ impl Logic for Join {
     #[inline]
     fn emits_on_timer(&self) -> bool {
         self.keeps_unmatched[0] || self.keeps_unmatched[1]
+    }
+
+    fn only_forgets(&self, _state: &KeyState) -> bool {
+        !self.emits_on_timer()
     }
 
     #[inline]

@@ -58,6 +58,11 @@ impl Logic for TemporalJoin {
     type Input = Tagged;
 
     const NAME: &str = "temporal-join";
+    const IS_JOIN: bool = true;
+
+    fn side(&self, input: &Tagged, row: usize) -> usize {
+        input.side(row)
+    }
 
     fn words(&self) -> usize {
         JOINED + 1
@@ -129,6 +134,10 @@ impl Logic for TemporalJoin {
             state.words_mut()[HAS_FORGOTTEN] = 1;
         }
         Ok(())
+    }
+
+    fn only_forgets(&self, state: &KeyState) -> bool {
+        state.time(FIRST_WAITING).is_none()
     }
 
     fn is_spent(&self, state: &KeyState) -> bool {

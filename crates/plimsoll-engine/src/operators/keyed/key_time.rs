@@ -11,11 +11,14 @@ use plimsoll_time::NO_WATERMARK;
 use super::{KeyContext, Logic};
 use crate::error::Result;
 use crate::flow::Rows;
+use crate::keys::as_words;
 use crate::store::{KeyState, LikelyState};
 
 /// A key's words after those of the logic: its watermark, and by how much the table's is taken to be ahead of it.
 const WATERMARK: usize = 0;
 const DELAY: usize = 1;
+/// In a join, how far each side has come. The watermark follows the lower.
+const SIDES: [usize; 2] = [2, 3];
 /// A key that is behind is given as long again as its lag, up to this, to send its next row.
 const MAX_SLACK_MS: i64 = 60_000;
 
@@ -75,11 +78,11 @@ impl<L: Logic> Logic for ByKeyTime<L> {
     const NAME: &str = L::NAME;
 
     fn words(&self) -> usize {
-        self.word(DELAY) + 1
+        self.word(if L::IS_JOIN { SIDES[1] } else { DELAY }) + 1
     }
 
     fn prepare(&self, rows: &Rows) -> Result<Self::Input> {
-        let times_ms = rows.times(self.time.time_column).clone();
+        let times_ms = as_words(rows.batch.column(self.time.time_column))?.values().clone();
         let key_times_ms =
             if self.time.is_ordered { Some(times_ms.clone()) } else { rows.key_times_ms.clone() };
         Ok(Input { own: self.logic.prepare(rows)?, times_ms, key_times_ms })
@@ -96,8 +99,14 @@ impl<L: Logic> Logic for ByKeyTime<L> {
         let (time_ms, table_ms) = (input.times_ms[row], context.watermark_ms);
         let known_ms =
             state.time(self.word(WATERMARK)).unwrap_or(table_ms.saturating_sub(self.time.retention_ms));
+        let mut reached_ms = input.key_times_ms.as_ref().map(|times_ms| times_ms[row]);
+        if L::IS_JOIN {
+            let own = self.word(SIDES[self.logic.side(&input.own, row)]);
+            state.set_time(own, state.time(own).max(reached_ms));
+            reached_ms = state.time(self.word(SIDES[0])).min(state.time(self.word(SIDES[1])));
+        }
         // No row takes its key past its own time, so what that makes due can leave before it.
-        let key_ms = known_ms.max(input.key_times_ms.as_ref().map_or(NO_WATERMARK, |times_ms| times_ms[row]));
+        let key_ms = known_ms.max(reached_ms.unwrap_or(NO_WATERMARK));
         self.under(key_ms, state, context, |logic, state, context| {
             if logic.due_ms(state).is_some_and(|due_ms| due_ms <= key_ms) {
                 logic.on_timer(key_ms, state, context)?;
@@ -135,7 +144,7 @@ impl<L: Logic> Logic for ByKeyTime<L> {
                 logic.on_timer(due_ms.max(key_ms), state, context)
             })?;
         }
-        Ok(())
+        if self.logic.due_ms(state).is_none() { state.shrink() } else { Ok(()) }
     }
 
     fn is_spent(&self, state: &KeyState) -> bool {
@@ -157,6 +166,10 @@ impl<L: Logic> Logic for ByKeyTime<L> {
 
     fn lag_ms(&self) -> i64 {
         self.logic.lag_ms()
+    }
+
+    fn show(&self, row: RecordBatch) -> Result<RecordBatch> {
+        self.logic.show(row)
     }
 
     fn decode(&mut self, rows: Vec<&[u8]>, schema: &SchemaRef) -> Result<RecordBatch> {

@@ -32,6 +32,12 @@ pub trait Logic: Send + 'static {
     type Input: Send;
 
     const NAME: &str;
+    /// Its rows come from two inputs, which [`Self::side`] tells apart.
+    const IS_JOIN: bool = false;
+
+    fn side(&self, _input: &Self::Input, _row: usize) -> usize {
+        0
+    }
 
     /// How many words each key has.
     fn words(&self) -> usize;

@@ -213,7 +213,8 @@ impl Logic for Recognizer {
     }
 
     fn only_forgets(&self, state: &KeyState) -> bool {
-        state.time(FIRST_WAITING).is_none() && matcher_of(state).is_ok_and(|matcher| matcher.complete.is_empty())
+        state.time(FIRST_WAITING).is_none()
+            && matcher_of(state).is_ok_and(|matcher| matcher.complete.is_empty())
     }
 
     fn is_spent(&self, state: &KeyState) -> bool {

@@ -9,6 +9,7 @@ mod grid;
 mod merged;
 pub(crate) mod overlapping;
 mod panes;
+mod tumbling;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub use self::grid::Windows;
 use self::overlapping::Overlapping;
 use self::panes::Panes;
 pub(crate) use self::panes::pane_store;
+pub use self::tumbling::Tumbling;
 use super::aggregate::{Accumulators, Aggregate, Usage};
 use super::keyed::{KeyedConfig, Replica};
 use crate::error::Result;

@@ -1,5 +1,5 @@
-//! Windows for which each key slides a frame along its panes: those that overlap much, hold many values, or close by
-//! the key's own time.
+//! Overlapping windows for which each key slides a frame along its panes: those that have many panes, hold many
+//! values, or close by the key's own time.
 
 use arrow::buffer::ScalarBuffer;
 
@@ -29,17 +29,7 @@ pub struct Input {
 }
 
 impl Overlapping {
-    /// The same, but a tumbling window is taken as one that cumulates in a single step, and so keeps no panes.
-    pub fn for_key_time(mut plan: WindowAggregate) -> Self {
-        if let Windows::Hop { slide, size, offset } = plan.windows
-            && slide == size
-        {
-            plan.windows = Windows::Cumulate { step: size, size, offset };
-        }
-        Self::new(plan)
-    }
-
-    pub(crate) fn new(plan: WindowAggregate) -> Self {
+    pub fn new(plan: WindowAggregate) -> Self {
         let is_bounded = matches!(plan.windows, Windows::Hop { .. });
         let accumulators = Accumulators::new(
             &plan.aggregates,
@@ -90,10 +80,6 @@ impl Logic for Overlapping {
             return Ok(());
         }
         self.note_pane(state, pane, open_end);
-        if !self.sliding.is_bounded && first_end <= open_end {
-            // No earlier window can open, so the rows of this one need not wait in their pane.
-            self.sliding.extend(state, open_end)?;
-        }
         let number = state.count_up(ARRIVALS, context.position);
         self.sliding.add(state, pane, Row::In(&input.arguments, row), number)
     }

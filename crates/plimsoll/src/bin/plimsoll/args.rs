@@ -88,6 +88,12 @@ pub struct SortArgs {
     /// Leave no row late. A pipe is then read to its end first
     #[arg(long, group = "policy")]
     pub exact: bool,
+    /// The column that names each row's sender, so that the watermark waits for just those that are missing
+    #[arg(long, value_name = "COL", conflicts_with_all = ["delay", "exact"])]
+    pub key: Option<String>,
+    /// Order each key's rows alone, so that none waits for another key
+    #[arg(long, requires = "key")]
+    pub per_key: bool,
     /// Never wait less than this
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["delay", "exact"])]
     pub min_wait: Option<Duration>,

@@ -27,32 +27,38 @@ pub struct InferArgs {
     spelling: SpellingArgs,
 }
 
+/// What the start of a file shows, unless it is empty, and how many lines that was if it was not all.
+pub fn look_at(
+    location: &mut Location,
+    path: &Path,
+    spelling: &SpellingArgs,
+) -> Result<Option<(Inferred, Option<usize>)>, Error> {
+    if is_parquet(path) {
+        let (columns, options, (sparse, likely_keys)) =
+            (parquet_columns(path)?, vec![("format", "parquet".into())], Default::default());
+        return Ok(Some((Inferred { columns, sparse, options, likely_keys }, None)));
+    }
+    let look = |start: &[u8], rest| {
+        let lines = start.iter().filter(|&&byte| byte == b'\n').count();
+        let is_all = rest == Rest::Nothing && start.len() <= ENOUGH_BYTES;
+        match rest {
+            Rest::Awaited if lines < ENOUGH_LINES => Ok(None),
+            Rest::AtHand if start.len() < ENOUGH_BYTES => Ok(None),
+            _ => Ok(Some((infer_text(start, is_all, &spelling.spelling())?, (!is_all).then_some(lines)))),
+        }
+    };
+    location.look_at_start(path, spelling.charset(), look)
+}
+
 pub fn infer(args: &InferArgs) -> Result<(), Failure> {
     let mut location = Location::new(args.file.clone(), Path::new(""));
     let empty = || Error::Connector(format!("{} holds no record", args.file.display()));
     let files = if location.is_pipe() { vec![args.file.clone()] } else { location.files()? };
-    let (path, mut lines_seen) = (files.first().ok_or_else(empty)?, None);
-    let Inferred { columns, sparse, mut options } = if is_parquet(path) {
-        Inferred {
-            columns: parquet_columns(path)?,
-            sparse: Vec::new(),
-            options: vec![("format", "parquet".into())],
-        }
-    } else {
-        let look = |start: &[u8], rest| {
-            let lines = start.iter().filter(|&&byte| byte == b'\n').count();
-            let is_all = rest == Rest::Nothing && start.len() <= ENOUGH_BYTES;
-            lines_seen = (!is_all).then_some(lines);
-            match rest {
-                Rest::Awaited if lines < ENOUGH_LINES => Ok(None),
-                Rest::AtHand if start.len() < ENOUGH_BYTES => Ok(None),
-                _ => infer_text(start, is_all, &args.spelling.spelling()).map(Some),
-            }
-        };
-        location.look_at_start(path, args.spelling.charset(), look)?.ok_or_else(empty)?
-    };
+    let path = files.first().ok_or_else(empty)?;
+    let (Inferred { columns, sparse, mut options, likely_keys }, lines_seen) =
+        look_at(&mut location, path, &args.spelling)?.ok_or_else(empty)?;
     let name = printable(&location.name_of(path));
-    let seen = match lines_seen {
+    let mut seen = match lines_seen {
         Some(lines) => format!(
             "-- Only the first {lines} lines of {name} were looked at. Rows that do not fit are rejected.\n"
         ),
@@ -91,6 +97,14 @@ pub fn infer(args: &InferArgs) -> Result<(), Failure> {
     lines.extend(
         time.map(|time| format!("WATERMARK FOR {0} AS ADAPTIVE_WATERMARK({0}, 0.001)", quoted(time.name()))),
     );
+    let key = time.and_then(|time| likely_keys.get(time.name())).filter(|key| !key.contains([',', '`']));
+    if let Some(key) = key {
+        options.push(("scan.watermark.key", key.clone()));
+        seen += &format!(
+            "-- Rows are in order within each {}, so that is named as the key.\n",
+            printable(&quoted(key))
+        );
+    }
     let options: Vec<String> =
         options.iter().map(|(key, value)| format!("'{key}' = '{}'", value.replace('\'', "''"))).collect();
     let list = |lines: &[String]| {

@@ -81,7 +81,7 @@ pub struct InputArgs {
     #[arg(long, value_name = "UNIT", help_heading = "Reading")]
     time_unit: Option<EpochUnit>,
     #[command(flatten)]
-    spelling: SpellingArgs,
+    pub spelling: SpellingArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -100,6 +100,17 @@ impl InputArgs {
     /// Each input is read in its own way, but CSV files share one header. The readers want the time, any arrival,
     /// and any `key`.
     pub fn sniff(&self, locations: &mut [Location], key: Option<&str>) -> Result<Inputs, Error> {
+        let (inputs, notes) = self.sniff_quietly(locations, key)?;
+        notes.iter().for_each(|note| tracing::info!("{note}"));
+        Ok(inputs)
+    }
+
+    /// The same, but what was taken is returned and not said.
+    pub fn sniff_quietly(
+        &self,
+        locations: &mut [Location],
+        key: Option<&str>,
+    ) -> Result<(Inputs, Vec<String>), Error> {
         let epoch_unit = self.time_unit.map(|unit| match unit {
             EpochUnit::S => TimeUnit::Second,
             EpochUnit::Ms => TimeUnit::Millisecond,
@@ -122,10 +133,13 @@ impl InputArgs {
                 }
             }
         }
-        settle(&mut each, self.time.is_some()).iter().for_each(|note| tracing::info!("{note}"));
+        let notes = settle(&mut each, self.time.is_some());
         let of_nothing = || sniff(&[], Rest::Nothing, &clues).ok().flatten();
         let first = each.first().map(|input| input.sniffed.clone()).or_else(of_nothing);
-        Ok(Inputs { first: first.ok_or_else(|| Error::Connector("the input is empty".into()))?, each })
+        Ok((
+            Inputs { first: first.ok_or_else(|| Error::Connector("the input is empty".into()))?, each },
+            notes,
+        ))
     }
 }
 

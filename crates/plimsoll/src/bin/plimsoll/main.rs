@@ -10,6 +10,7 @@ mod failure;
 mod figures;
 mod infer;
 mod input;
+mod key_reader;
 mod model;
 mod place;
 mod run;

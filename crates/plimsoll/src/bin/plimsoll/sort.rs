@@ -5,16 +5,24 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::datatypes::{DataType, Field, Schema};
 use plimsoll_connectors::StdoutSink;
 use plimsoll_connectors::files::Location;
 use plimsoll_engine::keys::Direction;
-use plimsoll_engine::operators::{Calc, DEFAULT_SORT_MEMORY_BYTES, Output, Projection, Sort};
-use plimsoll_engine::{DEFAULT_IDLE_TIMEOUT, EventTime, Graph, InSilence, Options, Signature, Table};
+use plimsoll_engine::operators::{
+    ByKeyTime, Calc, DEFAULT_SORT_MEMORY_BYTES, KeySort, KeyTime, Keyed, KeyedConfig, Output, Projection,
+    Sort,
+};
+use plimsoll_engine::{
+    DEFAULT_IDLE_TIMEOUT, DEFAULT_KEY_RETENTION_MS, EventTime, Graph, InSilence, Options, Signature, Stream,
+    Table,
+};
 use plimsoll_time::PolicySpec;
 
 use crate::args::SortArgs;
 use crate::failure::Failure;
 use crate::input::{ARRIVAL, TIME, TIME_FRACTION, locations_of, refuse_writing_over};
+use crate::key_reader::KeyReader;
 use crate::session;
 
 const DEFAULT_LATE_RATE: f64 = 0.001;
@@ -31,15 +39,25 @@ pub fn sort(args: SortArgs) -> Result<(), Failure> {
             location.files()?.iter().map(AsRef::as_ref),
         )?;
     }
-    let inputs = args.input.sniff(&mut locations, None)?;
+    let mut inputs = args.input.sniff(&mut locations, args.key.as_deref())?;
+    let key_reader = args.key.as_ref().and_then(|_| KeyReader::split_from(&mut inputs));
     let names_a_policy = args.late_rate.is_some()
         || args.input.arrival.is_some()
+        || args.key.is_some()
         || [args.delay, args.min_wait, args.max_wait].iter().any(Option::is_some);
     let exact = args.exact || !(names_a_policy || locations.iter().any(Location::is_pipe));
 
     let (mut graph, decoded, header) =
         (Graph::default(), inputs.first.reader.schema(), inputs.first.header.clone());
+    let (mut columns, key_column) =
+        (Projection::first(&decoded, decoded.fields().len()), decoded.fields().len());
+    if let Some(key_reader) = key_reader {
+        let key = Arc::new(Field::new("key", DataType::Utf8, true));
+        columns.schema = Arc::new(Schema::new([&decoded.fields()[..], &[key]].concat()));
+        columns.columns.push(Arc::new(key_reader));
+    }
     let event_time = EventTime {
+        key_columns: Vec::from_iter(args.key.as_ref().map(|_| key_column)),
         arrival_column: args.input.arrival.is_some().then_some(ARRIVAL),
         idle_timeout: Some(args.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT))
             .filter(|timeout| !timeout.is_zero())
@@ -48,36 +66,52 @@ pub fn sort(args: SortArgs) -> Result<(), Failure> {
         ..EventTime::new(TIME, policy)
     };
     let source = Arc::new(inputs.into_source(locations, args.input.charset())?);
-    let table = Table {
-        name: "the input".into(),
-        source,
-        columns: Projection::first(&decoded, decoded.fields().len()),
-        event_time: Some(event_time),
+    let input =
+        graph.add_table(Table { name: "the input".into(), source, columns, event_time: Some(event_time) });
+    let sorted = if args.per_key {
+        sort_each_key(&mut graph, input, key_column)
+    } else {
+        sort_all(&mut graph, input, args.memory)
     };
-    let (input, projection) = (graph.add_table(table), Projection::first(&decoded, ARRIVAL));
+    graph.add(Output(Arc::new(StdoutSink { header })), &[sorted]);
+
+    let mut options = Options { exact, max_chunk_bytes: Some(CHUNK_BYTES), ..Options::default() };
+    if args.per_key {
+        options.max_state_bytes = Some(args.memory.unwrap_or(DEFAULT_SORT_MEMORY_BYTES));
+    } else {
+        // The sort is the only state, so a size that was asked for needs no limit above it.
+        options.memory_bytes = args.memory.map(|_| usize::MAX / 2);
+    }
+    session::apply(&args.common, "plimsoll", &mut options);
+    // Rows that scroll by are progress enough.
+    session::run(None, graph, &options, &args.common, !io::stdout().is_terminal())
+}
+
+fn sort_all(graph: &mut Graph, mut input: Stream, memory_bytes: Option<usize>) -> Stream {
+    let decoded = graph.schema(input);
+    let projection = Projection::first(&decoded, ARRIVAL);
     let sort = Sort {
         input: projection.schema.clone(),
         schema: Projection::first(&decoded, TIME).schema,
         time_column: TIME,
         then_by: vec![(TIME_FRACTION, Direction::default())],
         then_by_fraction: true,
-        memory_bytes: args.memory.unwrap_or(DEFAULT_SORT_MEMORY_BYTES),
+        memory_bytes: memory_bytes.unwrap_or(DEFAULT_SORT_MEMORY_BYTES),
         signature: Signature::new("sort"),
     };
-    let input = if args.input.arrival.is_some() {
-        graph.add(Calc { name: "project".into(), projection }, &[input])
-    } else {
-        input
-    };
-    let sorted = graph.add(sort, &[input]);
-    graph.add(Output(Arc::new(StdoutSink { header })), &[sorted]);
+    if decoded.fields().len() > ARRIVAL {
+        input = graph.add(Calc { name: "project".into(), projection }, &[input]);
+    }
+    graph.add(sort, &[input])
+}
 
-    let mut options = Options { exact, max_chunk_bytes: Some(CHUNK_BYTES), ..Options::default() };
-    // The sort is the only state, so a size that was asked for needs no limit above it.
-    options.memory_bytes = args.memory.map(|_| usize::MAX / 2);
-    session::apply(&args.common, "plimsoll", &mut options);
-    // Rows that scroll by are progress enough.
-    session::run(None, graph, &options, &args.common, !io::stdout().is_terminal())
+fn sort_each_key(graph: &mut Graph, input: Stream, key_column: usize) -> Stream {
+    let logic = KeySort { columns: TIME, time_column: TIME, fraction_column: TIME_FRACTION };
+    let time = KeyTime { time_column: TIME, is_ordered: false, retention_ms: DEFAULT_KEY_RETENTION_MS };
+    let (schema, signature) = (Projection::first(&graph.schema(input), TIME).schema, Signature::new("sort"));
+    let config =
+        KeyedConfig { keys: vec![key_column], schema, ttl_ms: None, is_overwritten: false, signature };
+    graph.add(Keyed::new(ByKeyTime { logic, time }, config), &[input])
 }
 
 fn policy_of(args: &SortArgs) -> Result<PolicySpec, Failure> {

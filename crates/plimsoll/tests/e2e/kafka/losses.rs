@@ -172,7 +172,7 @@ fn a_matching_topic_that_is_deleted_with_a_backlog_is_a_loss() {
     let columns =
         "n BIGINT, pad STRING, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts - INTERVAL '0' SECOND";
     let table = family.table(columns, ", 'scan.watermark.idle-timeout' = '1h'");
-    let mut job = sandbox.write("job.sql", table + "SELECT n FROM t;").start(RUN);
+    let mut job = sandbox.write("job.sql", table + "SELECT n FROM t LIMIT 1000000;").start(RUN);
     expect_rows(&mut job, &["1", "5"]);
     deleted.delete();
     slow.load(0, "9,\n");

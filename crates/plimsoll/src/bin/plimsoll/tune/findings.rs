@@ -45,6 +45,8 @@ pub struct Findings {
     pub best_fixed_late_with_far_ahead: u64,
     /// The largest first.
     pub bursts: Vec<BurstFinding>,
+    /// The column that was taken as the key, if none was named.
+    pub likely_key: Option<String>,
     pub keys: Option<KeyFindings>,
     /// The adaptive policy at `late_rate`, were the table to name its key.
     pub by_key: Option<ByKey>,
@@ -95,6 +97,7 @@ impl Findings {
         let (earliest_ms, latest_ms) = (replay.events_ms.iter().min(), replay.events_ms.iter().max());
         let policies: Vec<Cost> = candidates(replay, args).into_iter().map(|it| replay.cost(it)).collect();
         let adaptive = replay.cost(Candidate::Adaptive { late_rate });
+        let by_key = trace.keys.as_ref().and_then(|keys| replay.by_key(keys, late_rate));
         let suggested = suggest(&policies, adaptive, late_rate);
         Self {
             input: trace.name.clone(),
@@ -126,7 +129,8 @@ impl Findings {
                 .count() as u64,
             bursts: bursts.iter().map(|burst| BurstFinding::new(burst, replay, &marks_ms)).collect(),
             keys: trace.keys.as_ref().map(|keys| keys.findings(replay, &marks_ms)),
-            by_key: trace.keys.as_ref().and_then(|keys| replay.by_key(keys, late_rate)),
+            likely_key: trace.likely_key.clone(),
+            by_key,
             advice: Advice::new(
                 &trace.columns[..1 + usize::from(has_arrivals)],
                 late_rate,

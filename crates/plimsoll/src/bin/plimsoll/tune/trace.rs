@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use arrow::array::{Array, AsArray, BinaryArray};
-use arrow::datatypes::{DataType, Field, TimestampMillisecondType};
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::TimestampMillisecondType;
 use indicatif::HumanCount;
 use plimsoll_connectors::files::{FileSource, Location};
-use plimsoll_connectors::format::{Decoder, Format, Reader, Shape, Sniffed, Span, text_at_path};
+use plimsoll_connectors::format::{Format, Sniffed};
 use plimsoll_engine::source::{Decoded, Reading, Source, SourceContext};
 use plimsoll_engine::{EVENT_TIME_RANGE_MS, Error, Result, add_rejects};
 
@@ -17,7 +17,9 @@ use super::advice::Column;
 use super::files::arrival_order;
 use crate::console;
 use crate::failure::Failure;
-use crate::input::{ARRIVAL, TIME};
+use crate::infer::look_at;
+use crate::input::{ARRIVAL, InputArgs, TIME};
+use crate::key_reader::KeyReader;
 
 /// As the policies take it.
 pub const UNKNOWN_ARRIVAL: i64 = i64::MIN;
@@ -35,6 +37,8 @@ pub struct Trace {
     /// Absent if no row has one.
     pub arrivals_ms: Option<Vec<i64>>,
     pub keys: Option<Keys>,
+    /// The column of the keys, if none was named and one was found.
+    pub likely_key: Option<String>,
     pub rejected: u64,
     pub first_reject: Option<String>,
 }
@@ -61,12 +65,12 @@ impl Keys {
 
 impl Trace {
     pub fn read(mut location: Location, args: &TuneArgs) -> Result<Self, Failure> {
-        let mut inputs = args.input.sniff(std::slice::from_mut(&mut location), args.key.as_deref())?;
-        let key_reader = args.key.as_ref().and_then(|_| KeyReader::split_from(&mut inputs.first.reader));
-        for input in &mut inputs.each {
-            input.sniffed.reader.wanted.truncate(inputs.first.reader.wanted.len());
-        }
+        let likely_key = if args.key.is_none() { likely_key(&mut location, &args.input)? } else { None };
+        let key = args.key.as_deref().or(likely_key.as_deref());
+        let mut inputs = args.input.sniff(std::slice::from_mut(&mut location), key)?;
+        let key_reader = key.and_then(|_| KeyReader::split_from(&mut inputs));
         let mut trace = Self {
+            likely_key,
             name: location.name_of(&location.path),
             columns: columns_of(&inputs.first),
             arrivals_ms: args.input.arrival.as_ref().map(|_| Vec::new()),
@@ -153,6 +157,23 @@ impl Trace {
     }
 }
 
+/// A pipe cannot be looked at twice, and a log has no columns.
+fn likely_key(location: &mut Location, input: &InputArgs) -> Result<Option<String>> {
+    if location.is_pipe() {
+        return Ok(None);
+    }
+    let inputs = input.sniff_quietly(std::slice::from_mut(location), None)?.0;
+    let (Some(first), Some(Column::Named(time))) =
+        (inputs.each.first(), columns_of(&inputs.first).into_iter().next())
+    else {
+        return Ok(None);
+    };
+    let inferred = look_at(location, &first.path, &input.spelling).ok().flatten();
+    Ok(inferred
+        .and_then(|(mut inferred, _)| inferred.likely_keys.remove(&time))
+        .filter(|_| !matches!(inputs.first.reader.format, Format::Lines(_))))
+}
+
 fn columns_of(Sniffed { reader, header, paths, .. }: &Sniffed) -> Vec<Column> {
     let is_numbered = matches!(reader.format, Format::Csv(_)) && header.is_empty();
     let name = |column: usize| {
@@ -179,54 +200,4 @@ fn each_chunk(source: &FileSource, mut take: impl FnMut(usize, Decoded) -> Resul
         }
     }
     Ok(())
-}
-
-/// Takes the key from records that were read verbatim. One that is missing or unreadable is empty.
-enum KeyReader {
-    Csv(Box<Decoder>),
-    Json { path: String },
-}
-
-impl KeyReader {
-    fn split_from(reader: &mut Reader) -> Option<Self> {
-        let place = reader.wanted.pop()?;
-        if let Format::Json { .. } = reader.format {
-            return Some(Self::Json { path: reader.columns[place].name().clone() });
-        }
-        let columns = reader.columns.iter().map(|column| Field::new(column.name(), DataType::Utf8, true));
-        let keys = Reader {
-            columns: columns.collect(),
-            wanted: vec![place],
-            clock: None,
-            shape: Shape::Typed,
-            ..reader.clone()
-        };
-        Some(Self::Csv(Box::new(keys.decoder())))
-    }
-
-    fn read(&self, records: &BinaryArray) -> Result<Vec<String>> {
-        match self {
-            Self::Json { path } => Ok(records
-                .iter()
-                .map(|record| text_at_path(record?, path))
-                .map(Option::unwrap_or_default)
-                .collect()),
-            Self::Csv(decoder) => {
-                let span = |(line, &start): (Option<&[u8]>, &i32)| {
-                    let line = line.unwrap_or_default();
-                    let line = line.strip_suffix(b"\n").unwrap_or(line);
-                    let len = line.strip_suffix(b"\r").unwrap_or(line).len();
-                    Span { start: start as u32, end: start as u32 + len as u32 }
-                };
-                let spans: Vec<Span> = records.iter().zip(records.value_offsets()).map(span).collect();
-                let (batch, rejects) = decoder.decode(records.values(), &spans)?;
-                let mut keys = batch.column(0).as_string::<i32>().iter();
-                let key = |row| match rejects.binary_search_by_key(&row, |reject| reject.0) {
-                    Ok(_) => String::new(),
-                    Err(_) => keys.next().flatten().unwrap_or_default().trim().into(),
-                };
-                Ok((0..spans.len()).map(key).collect())
-            }
-        }
-    }
 }

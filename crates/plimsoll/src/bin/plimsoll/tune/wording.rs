@@ -196,7 +196,10 @@ fn burst_sentence(burst: &BurstFinding, all_rows: u64) -> String {
 }
 
 fn key_sentences(keys: &KeyFindings, findings: &Findings) -> Vec<String> {
-    let mut sentences = Vec::new();
+    let taken = |key: &String| {
+        format!("Rows are in order within each `{}`, so that was taken as the key.", printable(key))
+    };
+    let mut sentences = Vec::from_iter(findings.likely_key.iter().map(taken));
     for clock in keys.wrong_clocks.iter().take(MOST_LISTED) {
         let (key, offset) = (key_name(&clock.key), duration(clock.ahead_ms.abs() as f64));
         sentences.push(match clock.ahead_ms > 0 {
@@ -274,6 +277,11 @@ fn advice(findings: &Findings) -> [(String, String); 2] {
             count(budget as u64, "late row")
         ),
     };
+    let by_key = findings.likely_key.as_ref().map(|key| {
+        let key = printable(&key.replace('\'', "''"));
+        format!(" Give its table the option 'scan.watermark.key' = '{key}', so that no key's results wait for another.")
+    });
+    let excess = excess + &by_key.unwrap_or_default();
     let of_adaptive = format!(
         "The adaptive watermark needs no hindsight. Here it leaves {} late, with a mean wait of {}.{excess}",
         percent(adaptive.late_share),
