@@ -26,6 +26,28 @@ fn what_would_differ_on_flink_is_refused_with_its_place() {
     let cases = [
         (file("'path' = '-'") + all, "a pipe", "2:"),
         (file("'path' = 't.csv', 'source.monitor-interval' = '1s'") + all, "cannot be followed", "2:"),
+        (
+            file("'path' = 't.csv', 'scan.watermark.key' = 's'")
+                .replace("AS ts)", "AS ADAPTIVE_WATERMARK(ts))")
+                + all,
+            "no 'scan.watermark.key'",
+            "2:",
+        ),
+        (
+            file("'path' = 't.csv'")
+                + &format!("SELECT COUNT(*) FROM {windows} GROUP BY window_start, window_end;")
+                + "SET 'table.exec.emit.late-fire.enabled' = 'true'; SET 'table.exec.emit.allow-lateness' = '1 d'",
+            "a window that is corrected",
+            "3:1",
+        ),
+        (
+            file("'path' = 't.csv'")
+                + &file("'path' = 'out'").replace("TABLE t", "TABLE u")
+                + "INSERT OVERWRITE u "
+                + all,
+            "INSERT OVERWRITE is not",
+            "5:1",
+        ),
         (file("'path' = 'other.csv'") + all, "has no column `ts`", "2:"),
         (
             table("ts AS TO_TIMESTAMP(s)", "'connector' = 'filesystem', 'path' = 't.csv'") + all,

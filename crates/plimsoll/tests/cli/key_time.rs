@@ -6,6 +6,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::harness::{Finished, Sandbox};
 
@@ -144,6 +145,23 @@ fn a_window_leaves_with_its_cars_next_row_while_another_car_is_dark() {
     assert!(
         running.finish().ok().stderr.contains("the keys furthest behind are car 1 (6 min), car 3 (2 min)")
     );
+}
+
+#[test]
+fn a_silence_does_not_cancel_the_wait_for_a_dark_car() {
+    let (sandbox, mut rows) = (Sandbox::new(), fleet());
+    rows.truncate(7500);
+    let options = format!("{KEYED}, 'scan.watermark.idle-timeout' = '200 ms'");
+    let mut running = sandbox
+        .write("job.sql", job("-", &options, "SELECT ms FROM t WHERE v = 0 ORDER BY ts"))
+        .start("run job.sql --ui 0");
+    running.send(rows.concat());
+    let served = running.served();
+    let is_idle =
+        |status: &Value| status["tables"][0]["rows"] == rows.len() && status["tables"][0]["idle_count"] == 1;
+    let watermark_ms = |status: &Value| status["tables"][0]["watermark_ms"].as_i64().unwrap();
+    let first_ms = watermark_ms(&served.status_once(is_idle));
+    assert!(watermark_ms(&served.status_once(|status| watermark_ms(status) > first_ms)) < START_MS + 500_000);
 }
 
 #[test]
@@ -289,7 +307,7 @@ fn sort_tune_and_infer_know_the_key() {
         sandbox.job(&format!("{inferred} SELECT COUNT(*) FROM t")).ok().rows(),
         [rows.len().to_string()]
     );
-    let findings: serde_json::Value =
+    let findings: Value =
         serde_json::from_str(&sandbox.run("tune t.csv --time ms --json").ok().stdout).unwrap();
     assert!(findings["likely_key"] == "car" && findings["by_key"]["trailing_own_key"] == 0, "{findings}");
     assert!(findings["by_key"]["table"]["late"].as_u64() < findings["adaptive"]["late"].as_u64());

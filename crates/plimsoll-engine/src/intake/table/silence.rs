@@ -56,6 +56,10 @@ impl TableOrder {
         let policies = self.partitions.iter().filter_map(|partition| partition.policy.as_ref());
         let newest = policies.map(|policy| (policy.newest_trusted_ms(), policy.waited_for_ms())).max();
         let (newest_ms, waited_for_ms) = newest.unwrap_or((NO_WATERMARK, NO_WATERMARK));
+        let waited_for_ms = self
+            .keys
+            .as_mut()
+            .map_or(waited_for_ms, |keys| keys.watermark_ms(waited_for_ms).min(waited_for_ms));
         let limit_ms = match event_time.in_silence {
             _ if newest_ms == NO_WATERMARK => NO_WATERMARK,
             InSilence::Stays => NO_WATERMARK,

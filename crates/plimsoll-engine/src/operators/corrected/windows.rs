@@ -3,15 +3,13 @@
 //! Each window has totals of its own, since a correction changes every window of its row at once, and totals from
 //! which rows are taken back cannot be merged.
 
-use arrow::buffer::ScalarBuffer;
-
 use super::correct;
 use crate::error::Result;
 use crate::flow::{Change, Rows};
-use crate::keys::{ShortKey, read_time, word_bytes};
+use crate::keys::{ShortKey, read_time};
 use crate::operators::aggregate::{Accumulators, Arguments, Class, Row, Totals, Usage};
 use crate::operators::keyed::{KeyContext, Logic};
-use crate::operators::window::{WindowAggregate, wall_times};
+use crate::operators::window::{WindowAggregate, WindowInput};
 use crate::store::KeyState;
 
 /// A key's words. No window that it holds ends before the first, and none that has yet to be given before the second.
@@ -27,13 +25,6 @@ pub struct CorrectedWindows {
     plan: WindowAggregate,
     lateness_ms: i64,
     accumulators: Accumulators,
-}
-
-pub struct Input {
-    times: ScalarBuffer<i64>,
-    /// On the zone's clocks.
-    wall_times: ScalarBuffer<i64>,
-    arguments: Arguments,
 }
 
 struct Window {
@@ -81,11 +72,9 @@ impl CorrectedWindows {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         if window.rows > 0 {
-            let (WindowAggregate { windows, zone, .. }, end) = (&self.plan, window.end);
             out.extend_from_slice(key);
             self.accumulators.write_results(state, &window.totals, None, out)?;
-            let bounds = [windows.start(end), end, zone.passing_ms(end) - 1];
-            out.extend_from_slice(bounds.map(word_bytes).as_flattened());
+            self.plan.write_bounds(window.end, out);
         }
         Ok(())
     }
@@ -131,7 +120,7 @@ impl CorrectedWindows {
         &self,
         state: &mut KeyState,
         window: &mut Window,
-        (input, row): (&Input, usize),
+        (input, row): (&WindowInput, usize),
         context: &mut KeyContext,
     ) -> Result<()> {
         let other_half = if context.change.adds() { row.wrapping_sub(1) } else { row + 1 };
@@ -158,7 +147,7 @@ impl CorrectedWindows {
 }
 
 impl Logic for CorrectedWindows {
-    type Input = Input;
+    type Input = WindowInput;
 
     const NAME: &str = "corrected-window";
 
@@ -166,17 +155,13 @@ impl Logic for CorrectedWindows {
         NEXT_END + 1
     }
 
-    fn prepare(&self, rows: &Rows) -> Result<Input> {
-        Ok(Input {
-            times: rows.times(self.plan.time_column).clone(),
-            wall_times: wall_times(rows, self.plan.time_column, self.plan.zone),
-            arguments: self.accumulators.arguments(&rows.batch)?,
-        })
+    fn prepare(&self, rows: &Rows) -> Result<WindowInput> {
+        self.plan.prepare(rows, &self.accumulators)
     }
 
     fn on_row(
         &mut self,
-        input: &Input,
+        input: &WindowInput,
         row: usize,
         state: &mut KeyState,
         context: &mut KeyContext,

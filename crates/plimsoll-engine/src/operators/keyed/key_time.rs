@@ -76,6 +76,7 @@ impl<L: Logic> Logic for ByKeyTime<L> {
     type Input = Input<L::Input>;
 
     const NAME: &str = L::NAME;
+    const IS_JOIN: bool = L::IS_JOIN;
 
     fn words(&self) -> usize {
         self.word(if L::IS_JOIN { SIDES[1] } else { DELAY }) + 1

@@ -169,7 +169,8 @@ impl<L: BuiltIn> OperatorFactory for Keyed<L> {
     }
 
     fn guess(&self) -> Guess {
-        Guess::new(100.0, 0.5)
+        // A join holds whole rows.
+        Guess::new(if L::IS_JOIN { 300.0 } else { 100.0 }, 0.5)
     }
 
     fn signature(&self) -> Option<Signature> {

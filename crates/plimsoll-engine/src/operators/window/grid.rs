@@ -65,7 +65,7 @@ impl Windows {
         }
     }
 
-    pub(crate) fn start(self, end: i64) -> i64 {
+    pub(super) fn start(self, end: i64) -> i64 {
         match self {
             Self::Hop { size, .. } => end - size,
             Self::Cumulate { size, offset, .. } => floor_to(end - 1, size, offset),

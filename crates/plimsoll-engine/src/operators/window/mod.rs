@@ -24,10 +24,11 @@ use self::overlapping::Overlapping;
 use self::panes::Panes;
 pub(crate) use self::panes::pane_store;
 pub use self::tumbling::Tumbling;
-use super::aggregate::{Accumulators, Aggregate, Usage};
+use super::aggregate::{Accumulators, Aggregate, Arguments, Usage};
 use super::keyed::{KeyedConfig, Replica};
 use crate::error::Result;
 use crate::flow::{Rows, format_time};
+use crate::keys::word_bytes;
 use crate::operator::{Context, Guess, Kind, Operator, OperatorFactory};
 use crate::state::{KeyGroupSnapshot, Signature};
 use crate::zone::Zone;
@@ -48,6 +49,14 @@ pub struct WindowAggregate {
     pub input: SchemaRef,
     pub schema: SchemaRef,
     pub signature: Signature,
+}
+
+/// The rows of a batch, made ready for a logic of windows.
+pub struct WindowInput {
+    pub(super) times: ScalarBuffer<i64>,
+    /// On the zone's clocks.
+    pub(super) wall_times: ScalarBuffer<i64>,
+    pub(super) arguments: Arguments,
 }
 
 impl OperatorFactory for WindowAggregate {
@@ -99,6 +108,21 @@ impl WindowAggregate {
         self.windows.first_end(self.zone.floor_ms(watermark_ms.clamp(NO_WATERMARK / 2, i64::MAX / 2)))
     }
 
+    pub(super) fn prepare(&self, rows: &Rows, accumulators: &Accumulators) -> Result<WindowInput> {
+        Ok(WindowInput {
+            times: rows.times(self.time_column).clone(),
+            wall_times: wall_times(rows, self.time_column, self.zone),
+            arguments: accumulators.arguments(&rows.batch)?,
+        })
+    }
+
+    /// Ends the row of the window that ends at `end`.
+    #[inline]
+    pub(super) fn write_bounds(&self, end: i64, out: &mut Vec<u8>) {
+        let bounds = [self.windows.start(end), end, self.zone.passing_ms(end) - 1];
+        out.extend_from_slice(bounds.map(word_bytes).as_flattened());
+    }
+
     /// The reason for a row whose windows before `open_end` have closed. The last of them all ends at `last_end`.
     pub(super) fn why_late(&self, time_ms: i64, last_end: i64, open_end: i64) -> String {
         let [time, end] =
@@ -119,7 +143,7 @@ fn bound_columns(windows: Windows, zone: Zone, ends: &[i64], schema: &Schema) ->
     [column(3, &|end| windows.start(end)), column(2, &|end| end), column(1, &|end| zone.passing_ms(end) - 1)]
 }
 
-pub(super) fn wall_times(rows: &Rows, column: usize, zone: Zone) -> ScalarBuffer<i64> {
+fn wall_times(rows: &Rows, column: usize, zone: Zone) -> ScalarBuffer<i64> {
     let times = rows.times(column);
     if zone == Zone::Utc { times.clone() } else { times.iter().map(|&time| zone.wall_ms(time)).collect() }
 }

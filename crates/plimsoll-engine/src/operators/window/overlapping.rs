@@ -1,13 +1,10 @@
 //! Overlapping windows for which each key slides a frame along its panes: those that have many panes, hold many
 //! values, or close by the key's own time.
 
-use arrow::buffer::ScalarBuffer;
-
-use super::{WindowAggregate, Windows, wall_times};
+use super::{WindowAggregate, WindowInput, Windows};
 use crate::error::Result;
 use crate::flow::{Change, Rows};
-use crate::keys::word_bytes;
-use crate::operators::aggregate::{Accumulators, Arguments, Row, Sliding, Usage};
+use crate::operators::aggregate::{Accumulators, Row, Sliding, Usage};
 use crate::operators::keyed::{KeyContext, Logic};
 use crate::store::KeyState;
 
@@ -19,13 +16,6 @@ const NEXT_END: usize = 1;
 pub struct Overlapping {
     plan: WindowAggregate,
     pub(crate) sliding: Sliding,
-}
-
-pub struct Input {
-    times: ScalarBuffer<i64>,
-    /// On the zone's clocks.
-    wall_times: ScalarBuffer<i64>,
-    arguments: Arguments,
 }
 
 impl Overlapping {
@@ -47,7 +37,7 @@ impl Overlapping {
 }
 
 impl Logic for Overlapping {
-    type Input = Input;
+    type Input = WindowInput;
 
     const NAME: &str = "window";
 
@@ -55,17 +45,13 @@ impl Logic for Overlapping {
         self.sliding.first_word + self.sliding.words()
     }
 
-    fn prepare(&self, rows: &Rows) -> Result<Input> {
-        Ok(Input {
-            times: rows.times(self.plan.time_column).clone(),
-            wall_times: wall_times(rows, self.plan.time_column, self.plan.zone),
-            arguments: self.sliding.accumulators.arguments(&rows.batch)?,
-        })
+    fn prepare(&self, rows: &Rows) -> Result<WindowInput> {
+        self.plan.prepare(rows, &self.sliding.accumulators)
     }
 
     fn on_row(
         &mut self,
-        input: &Input,
+        input: &WindowInput,
         row: usize,
         state: &mut KeyState,
         context: &mut KeyContext,
@@ -98,9 +84,7 @@ impl Logic for Overlapping {
             if zone.passing_ms(end) > context.previous_ms {
                 let out = context.emit(Change::Insert, &[context.key]);
                 self.sliding.write_results(state, out)?;
-                out.extend_from_slice(
-                    [windows.start(end), end, zone.passing_ms(end) - 1].map(word_bytes).as_flattened(),
-                );
+                self.plan.write_bounds(end, out);
             }
             let following = end + windows.step();
             let keeps_all = windows.start(following) == windows.start(end);

@@ -2,13 +2,11 @@
 //!
 //! A key's value is its first open window, and its cells are any others. One with none open holds nothing.
 
-use arrow::buffer::ScalarBuffer;
-
-use super::{WindowAggregate, wall_times};
+use super::{WindowAggregate, WindowInput};
 use crate::error::Result;
 use crate::flow::{Change, Rows};
-use crate::keys::{ShortKey, read_time, time_bytes, word_bytes};
-use crate::operators::aggregate::{Accumulators, Arguments, Class, Row, Totals, Usage};
+use crate::keys::{ShortKey, read_time, time_bytes};
+use crate::operators::aggregate::{Accumulators, Class, Row, Totals, Usage};
 use crate::operators::keyed::{KeyContext, Logic};
 use crate::store::KeyState;
 
@@ -18,13 +16,6 @@ const WINDOW: u8 = 0;
 pub struct Tumbling {
     plan: WindowAggregate,
     accumulators: Accumulators,
-}
-
-pub struct Input {
-    times: ScalarBuffer<i64>,
-    /// On the zone's clocks.
-    wall_times: ScalarBuffer<i64>,
-    arguments: Arguments,
 }
 
 /// As it is stored, a window is its end and then its totals.
@@ -45,7 +36,7 @@ impl Tumbling {
 }
 
 impl Logic for Tumbling {
-    type Input = Input;
+    type Input = WindowInput;
 
     const NAME: &str = "window";
 
@@ -53,18 +44,14 @@ impl Logic for Tumbling {
         0
     }
 
-    fn prepare(&self, rows: &Rows) -> Result<Input> {
-        Ok(Input {
-            times: rows.times(self.plan.time_column).clone(),
-            wall_times: wall_times(rows, self.plan.time_column, self.plan.zone),
-            arguments: self.accumulators.arguments(&rows.batch)?,
-        })
+    fn prepare(&self, rows: &Rows) -> Result<WindowInput> {
+        self.plan.prepare(rows, &self.accumulators)
     }
 
     #[inline(always)]
     fn on_row(
         &mut self,
-        input: &Input,
+        input: &WindowInput,
         row: usize,
         state: &mut KeyState,
         context: &mut KeyContext,
@@ -111,15 +98,13 @@ impl Logic for Tumbling {
 
     #[inline]
     fn on_timer(&mut self, time_ms: i64, state: &mut KeyState, context: &mut KeyContext) -> Result<()> {
-        let WindowAggregate { windows, zone, .. } = self.plan;
+        let zone = self.plan.zone;
         while let Some(end) =
             first_end(state).filter(|&end| zone.passing_ms(end) <= time_ms && !context.pauses())
         {
             let (totals, out) = (totals_of(state.value()), context.emit(Change::Insert, &[context.key]));
             self.accumulators.write_results(state, &totals, None, out)?;
-            out.extend_from_slice(
-                [windows.start(end), end, zone.passing_ms(end) - 1].map(word_bytes).as_flattened(),
-            );
+            self.plan.write_bounds(end, out);
             self.accumulators.discard(state, &totals)?;
             context.with_buffers(|_, next, _| {
                 if state.has_cells() {

@@ -142,6 +142,24 @@ fn an_update_that_is_rejected_leaves_no_stale_row() {
 }
 
 #[test]
+fn corrections_replace_and_delete_the_rows_of_their_windows() {
+    let (_server, schema) =
+        (POSTGRESQL.share(), Schema::with("CREATE TABLE t (k int, s int, n int, PRIMARY KEY (k, s))"));
+    let job = format!(
+        "SET 'table.exec.emit.late-fire.enabled' = 'true'; SET 'table.exec.emit.allow-lateness' = '30 s'; {} {}
+         INSERT INTO b SELECT k, MIN(s), SUM(n) FROM a GROUP BY k, SESSION(ts, INTERVAL '3' SECOND) HAVING SUM(n) > 0",
+        piped("k INT, s INT, n INT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts"),
+        schema.table("k INT, s INT, n INT, PRIMARY KEY (k, s) NOT ENFORCED", "")
+    );
+    // Two sessions merge, one is added to and one drops out, all just before they are final.
+    run(&job, "1,1,1\n1,7,2\n2,1,5\n3,1,7\n4,11,1\n4,34,1\n1,4,4\n2,1,1\n3,1,-7\n4,99,1\n2,1,100\n", "").ok();
+    assert_eq!(
+        schema.query("SELECT * FROM t ORDER BY k, s"),
+        ["1,1,7", "2,1,6", "4,11,1", "4,34,1", "4,99,1"]
+    );
+}
+
+#[test]
 fn the_latest_state_can_be_queried_while_the_job_runs() {
     let _server = POSTGRESQL.share();
     let at_once = ", 'sink.delivery-guarantee' = 'at-least-once', 'sink.buffer-flush.max-rows' = '1', \

@@ -102,8 +102,11 @@ pub fn describe(table: &TableStatus, inflows: &[Inflow]) -> Option<Table> {
 }
 
 fn why(table: &TableStatus, inflows: &[Inflow]) -> String {
+    let is_unreadable =
+        |inflow: &Inflow| matches!(*inflow, Inflow::Withheld(time) if time >= NOTABLE_SILENCE);
     let Some((holder, inflow)) = holder(table, inflows) else {
         return match table.partitions.iter().any(|partition| partition.idle) {
+            _ if inflows.iter().any(is_unreadable) => "A partition cannot be read at present.".into(),
             _ if has_rows_waiting(table, inflows) => "The next rows wait for the job to take them.".into(),
             true => "Every partition is idle, so none holds the watermark back.".into(),
             false => "No partition has anything to read.".into(),
@@ -117,7 +120,7 @@ fn why(table: &TableStatus, inflows: &[Inflow]) -> String {
             }
             None => format!("It has been silent for {}, and no idle timeout is set.", span(time)),
         },
-        (Inflow::Withheld(time), _) if time >= NOTABLE_SILENCE => {
+        _ if is_unreadable(&inflow) => {
             "It cannot be read at present. That is not silence, so it is waited for.".into()
         }
         (Inflow::Ready | Inflow::Ended, _) => {
