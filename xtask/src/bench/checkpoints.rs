@@ -20,7 +20,7 @@ const LEAST_CHECKPOINTS: u64 = 4;
 pub struct Options {
     /// How many times longer than `--rows` the stream with 1,000 keys is. A million keys are slower, and
     /// take a third as many
-    #[arg(long, value_name = "N", default_value_t = 6, value_parser = value_parser!(u64).range(1..=100))]
+    #[arg(long, value_name = "N", default_value_t = 12, value_parser = value_parser!(u64).range(1..=100))]
     lengthen: u64,
 }
 
