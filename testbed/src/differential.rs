@@ -17,6 +17,7 @@
 //! | `ordered` | the order of the rows counts |
 //! | `changes` | the rows are the change log, each after its `+I`, `-U`, `+U` or `-D` |
 //! | `paced` | Flink reads slowly, so that the two inputs of a join see one table's rows in step |
+//! | `batch` | Flink answers in batch mode, since it refuses this in a stream, or departs from the batch answer |
 //! | `fails` | a row fails Flink's job, and we must reject one |
 
 use std::fmt::{self, Display};

@@ -1,5 +1,6 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.lang.reflect.Array;
 import java.math.BigDecimal;
 import java.nio.charset.StandardCharsets;
 import java.time.Instant;
@@ -7,6 +8,8 @@ import java.time.LocalDateTime;
 import java.time.LocalTime;
 import java.time.ZoneOffset;
 import java.util.ArrayList;
+import java.util.Base64;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.regex.Matcher;
@@ -15,10 +18,14 @@ import org.apache.flink.configuration.Configuration;
 import org.apache.flink.runtime.minicluster.MiniCluster;
 import org.apache.flink.runtime.minicluster.MiniClusterConfiguration;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.TextNode;
 import org.apache.flink.table.annotation.DataTypeHint;
 import org.apache.flink.table.api.TableEnvironment;
 import org.apache.flink.table.api.TableResult;
 import org.apache.flink.table.functions.ScalarFunction;
+import org.apache.flink.table.types.DataType;
+import org.apache.flink.table.types.logical.LogicalType;
+import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.types.Row;
 import org.apache.flink.types.RowKind;
 import org.apache.flink.util.CloseableIterator;
@@ -67,7 +74,12 @@ public final class Oracle {
     }
 
     private static Map<String, Object> run(String[] statements, Configuration config) {
-        TableEnvironment tables = TableEnvironment.create(new Configuration(config));
+        Configuration own = new Configuration(config);
+        // Flink takes its mode only before the first statement.
+        if (List.of(statements).contains("SET 'execution.runtime-mode' = 'batch'")) {
+            own.setString("execution.runtime-mode", "batch");
+        }
+        TableEnvironment tables = TableEnvironment.create(own);
         tables.createTemporarySystemFunction("AFTER_A_PAUSE", AfterAPause.class);
         TableResult result = null;
         try {
@@ -85,17 +97,19 @@ public final class Oracle {
         List<List<String>> rows = new ArrayList<>();
         try (CloseableIterator<Row> changes = result.collect()) {
             boolean isLog = tables.getConfig().getConfiguration().getString("oracle.changes", "").equals("true");
-            changes.forEachRemaining(change -> apply(change, rows, isLog));
+            List<DataType> types = result.getResolvedSchema().getColumnDataTypes();
+            changes.forEachRemaining(change -> apply(change, types, rows, isLog));
         } catch (Exception error) {
             return Map.of("failed", rootCause(error));
         }
         return Map.of("rows", rows);
     }
 
-    private static void apply(Row change, List<List<String>> rows, boolean isLog) {
+    private static void apply(Row change, List<DataType> types, List<List<String>> rows, boolean isLog) {
         List<String> cells = new ArrayList<>();
         for (int column = 0; column < change.getArity(); column++) {
-            cells.add(change.getField(column) == null ? null : spell(change.getField(column)));
+            Object value = change.getField(column);
+            cells.add(value == null ? null : spell(value, types.get(column).getLogicalType()));
         }
         if (isLog) {
             cells.add(0, change.getKind().shortString());
@@ -111,9 +125,47 @@ public final class Oracle {
         return error.getCause() == null ? error.toString().lines().findFirst().orElse("") : rootCause(error.getCause());
     }
 
-    /** As plimsoll prints a value of that type. */
+    /** As plimsoll prints a value of that type: a nested one as JSON, with a map's keys in order. */
+    private static String spell(Object value, LogicalType type) {
+        List<LogicalType> inner = type.getChildren();
+        List<String> parts = new ArrayList<>();
+        if (value instanceof Row row) {
+            for (int field = 0; field < row.getArity(); field++) {
+                String name = ((RowType) type).getFieldNames().get(field);
+                parts.add(new TextNode(name) + ":" + json(row.getField(field), inner.get(field)));
+            }
+        } else if (value instanceof Map<?, ?> map) {
+            Comparator<Object> order = (a, b) -> a instanceof Number x && b instanceof Number y
+                    ? Double.compare(x.doubleValue(), y.doubleValue())
+                    : String.valueOf(a).compareTo(String.valueOf(b));
+            map.keySet().stream().sorted(order).forEach(key -> parts.add(
+                    new TextNode(key == null ? "null" : spell(key, inner.get(0))) + ":"
+                            + json(map.get(key), inner.get(inner.size() - 1))));
+        } else if (value.getClass().isArray() && !inner.isEmpty()) {
+            for (int index = 0; index < Array.getLength(value); index++) {
+                parts.add(json(Array.get(value, index), inner.get(0)));
+            }
+            return "[" + String.join(",", parts) + "]";
+        } else {
+            return spell(value);
+        }
+        return "{" + String.join(",", parts) + "}";
+    }
+
+    private static String json(Object value, LogicalType type) {
+        if (value == null || value instanceof Boolean) {
+            return String.valueOf(value);
+        }
+        boolean isBare = value instanceof Number number
+                ? Double.isFinite(number.doubleValue())
+                : !type.getChildren().isEmpty();
+        return isBare ? spell(value, type) : new TextNode(spell(value)).toString();
+    }
+
     private static String spell(Object value) {
-        if (value instanceof BigDecimal decimal) {
+        if (value instanceof byte[] bytes) {
+            return Base64.getEncoder().encodeToString(bytes);
+        } else if (value instanceof BigDecimal decimal) {
             return decimal.toPlainString();
         } else if (value instanceof Instant instant) {
             return spell(LocalDateTime.ofInstant(instant, ZoneOffset.UTC)) + "Z";

@@ -120,6 +120,7 @@ impl Flink {
 
     fn ask(&mut self, case: &Case, query: &str) -> Result<Reply> {
         let mut job = String::new();
+        job.extend(case.has_flag("batch").then_some("SET 'execution.runtime-mode' = 'batch';\n"));
         for table in &case.tables {
             let path = self.scratch.path().join(&table.name);
             fs::write(&path, table.rows.concat())?;

@@ -1,6 +1,7 @@
 //! `INSERT OVERWRITE`: a partition has its old rows or its new ones, and never both or neither.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -83,17 +84,21 @@ fn stops_and_kills_leave_each_partition_old_or_new() {
         || assert!(days().iter().enumerate().all(|(day, rows)| *rows == old[day] || *rows == new[day]));
     sandbox.write("in.csv", rows(200_000));
 
+    let folder_id = |day: usize| fs::metadata(sandbox.path(&format!("lake/out/d={day}"))).unwrap().ino();
+    let first_folder = folder_id(0);
     let interrupted = sandbox.start("run job.sql");
-    wait_until("it has begun", || beside_the_table(&sandbox) > 0 || days() == new);
+    wait_until("it has begun", || beside_the_table(&sandbox) > 0 || folder_id(0) != first_folder);
     interrupted.signal(Signal::INT);
     let has_finished = interrupted.wait().summary["outcome"] == "finished";
     assert!(days() == *if has_finished { &new } else { &old } && beside_the_table(&sandbox) == 0);
 
+    let old_folders = Vec::from_iter((0..DAYS).map(folder_id));
     let mut running = sandbox.start("run job.sql --state state");
     wait_until("some rows are checkpointed", || rows_checkpointed(&sandbox) > Some(0));
     // The later kills fall among the renames, as soon as a further partition is new.
     for kill in 0..4 {
-        let is_new = || sandbox.published(&format!("lake/out/d={}", kill * 10)) != old[kill * 10];
+        // A partition is swapped whole, so its files cannot be listed and then read while the job runs.
+        let is_new = || folder_id(kill * 10) != old_folders[kill * 10];
         while kill > 0 && !is_new() && running.child.try_wait().unwrap().is_none() {
             std::thread::sleep(Duration::from_micros(100));
         }
