@@ -16,7 +16,9 @@ fn printed(fields: &Fields) -> SinkPlan {
 pub fn in_folder<T>(folder: &Path, act: impl FnOnce(&Environment) -> T) -> T {
     let extensions = &Extensions::default();
     act(&Environment {
-        folder: folder.into(),
+        folders: vec![(1, folder.into())],
+        parameters: &Default::default(),
+        first_line_to_run: 1,
         extensions,
         variable: &|_| None,
         results: &printed,

@@ -9,6 +9,7 @@ pub mod format;
 mod kafka;
 mod messages;
 mod mqtt;
+mod one_row;
 mod options;
 mod postgresql;
 mod removed;
@@ -17,6 +18,7 @@ mod table;
 pub mod text;
 
 pub use mqtt::share_a_client_id;
+pub use one_row::OneRow;
 pub use options::{
     OptionError, Options, SECRET_WORDS, did_you_mean, is_secret, parse_duration, parse_share, parse_size,
 };

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use crate::clock::ArrivalClock;
 use crate::status::{Inflow, Status};
 
 /// The workers of a job that is running.
@@ -28,6 +29,7 @@ struct Signals {
     status: Mutex<Status>,
     pool: Mutex<Option<Weak<dyn Workers>>>,
     parent: Option<Control>,
+    arrivals: ArrivalClock,
 }
 
 impl Control {
@@ -91,6 +93,10 @@ impl Control {
             None if troubles.remove(subject).is_some() => tracing::info!("{subject}: recovered"),
             _ => {}
         }
+    }
+
+    pub(crate) fn arrivals(&self) -> ArrivalClock {
+        self.0.arrivals.clone()
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use plimsoll_time::PolicySpec;
 
+use crate::clock::ClockUse;
 use crate::operator::{Identity, OperatorFactory};
 use crate::operators::{Output, Projection, RemovedSinks};
 use crate::source::Source;
@@ -41,6 +42,8 @@ pub struct EventTime {
     pub orders_rows: bool,
     pub in_silence: InSilence,
     pub max_rows_ahead: usize,
+    /// The table's columns are computed from the decoded ones and a last one, the time of reading.
+    pub reads_clock: bool,
 }
 
 /// What the watermark does while every partition is idle.
@@ -68,6 +71,7 @@ impl EventTime {
             idle_timeout: DEFAULT_IDLE_TIMEOUT,
             orders_rows: true,
             max_rows_ahead: DEFAULT_MAX_ROWS_AHEAD,
+            reads_clock: false,
         }
     }
 }
@@ -94,6 +98,10 @@ pub struct Graph {
     /// Each operator comes after its inputs.
     pub(crate) nodes: Vec<Node>,
     pub removed_sinks: Option<Arc<dyn RemovedSinks>>,
+    pub clock_use: ClockUse,
+    /// The same job without the rewrites that change what an operator holds. It runs instead if the saved state
+    /// is its own.
+    pub unrewritten: Option<Box<Graph>>,
 }
 
 impl Graph {

@@ -4,6 +4,7 @@
 //! the `plimsoll` crate.
 
 mod batch;
+pub mod clock;
 mod control;
 pub mod custom;
 mod dead_letters;

@@ -8,13 +8,11 @@ use plimsoll_connectors::files::feeds;
 use plimsoll_connectors::{OptionError, TableSpec, Takes, refuse_options_for_reading, share_a_client_id};
 use sqlparser::tokenizer::Span;
 
-use crate::changes::ChangeKind;
+use crate::environment::Environment;
 use crate::error::{Result, SqlError};
-use crate::job::Environment;
 use crate::lower::{CHANGE_COLUMN, Destination, Form};
-use crate::plan::{JoinKind, JoinPlan, Operation, Plan, Relation};
+use crate::plan::{ChangeKind, JoinKind, JoinPlan, Operation, Plan, Relation};
 use crate::table::TableDef;
-use crate::types::PROCESSING_TIME;
 
 /// What a bare `SELECT` is called where a table's name is wanted.
 const RESULTS: &str = "results";
@@ -31,6 +29,7 @@ pub(crate) struct JobOutput {
 pub(crate) struct Destinations<'a> {
     pub plan: &'a Plan,
     pub environment: &'a Environment<'a>,
+    pub is_batch: bool,
     /// The table that writes to each place.
     pub taken: BTreeMap<String, String>,
 }
@@ -57,6 +56,7 @@ impl Destinations<'_> {
             (Takes::ChangeLog, _) if is_finite()? => Form::FinalRows,
             (Takes::ChangeLog, _) => Form::ChangeLog,
             (Takes::Anything, _) => Form::Rows,
+            _ if self.is_batch => Form::FinalRows,
             (_, table) => {
                 let name = table.map_or(RESULTS, |table| &table.spec.name);
                 let (why, advice) = match step.changes {
@@ -75,13 +75,6 @@ impl Destinations<'_> {
 
     pub fn add(&mut self, output: &JobOutput) -> Result<Destination> {
         let &JobOutput { ref table, ref rows, span, overwrites } = output;
-        if let Some(column) = rows.columns.iter().find(|column| column.value.data_type == *PROCESSING_TIME) {
-            let message = format!(
-                "column `{}` is PROCTIME(), which only orders rows and has no value here; leave it out",
-                column.name
-            );
-            return Err(SqlError::new(span, message));
-        }
         let form = self.form(output)?;
         if form == Form::ChangeLog && rows.columns.iter().any(|column| column.name == CHANGE_COLUMN) {
             let message = format!(

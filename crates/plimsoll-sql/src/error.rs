@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use sqlparser::ast::Spanned;
+use sqlparser::ast::{Ident, Spanned};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{Location, Span};
 
-use crate::syntax::MAX_NESTING;
+pub(crate) const MAX_NESTING: usize = 100;
+/// It bounds the stack that binding and evaluation need.
+pub(crate) const MAX_DEPTH: usize = 500;
 
 pub(crate) type Result<T, E = SqlError> = std::result::Result<T, E>;
 
@@ -15,11 +17,13 @@ pub(crate) type Result<T, E = SqlError> = std::result::Result<T, E>;
 pub struct SqlError {
     message: String,
     span: Span,
+    /// The name that was not found, if that is the fault. A query around this one may have it.
+    pub(crate) unknown: Option<Vec<Ident>>,
 }
 
 impl SqlError {
     pub(crate) fn new(span: Span, message: impl Into<String>) -> Self {
-        Self { message: message.into(), span }
+        Self { message: message.into(), span, unknown: None }
     }
 
     pub(crate) fn at(place: &impl Spanned, message: impl Into<String>) -> Self {
@@ -30,6 +34,10 @@ impl SqlError {
         Self::new(span, format!("{construct} is not supported"))
     }
 
+    pub(crate) fn too_deep() -> Self {
+        format!("an expression may be {MAX_DEPTH} operators deep at most").into()
+    }
+
     /// Refuses the first of these constructs that is used.
     pub(crate) fn refuse_any<const N: usize>(
         span: impl FnOnce() -> Span,
@@ -37,6 +45,10 @@ impl SqlError {
     ) -> Result<()> {
         let found = constructs.into_iter().find(|&(is_used, _)| is_used);
         found.map_or(Ok(()), |(_, construct)| Err(Self::unsupported(span(), construct)))
+    }
+
+    pub(crate) fn of_unknown(self, path: &[Ident]) -> Self {
+        Self { unknown: Some(path.into()), ..self }
     }
 
     /// Gives the error a place if it has none.
@@ -61,6 +73,13 @@ impl SqlError {
 impl From<String> for SqlError {
     fn from(message: String) -> Self {
         Self::new(Span::empty(), message)
+    }
+}
+
+/// For an error within an expression that sqlparser is reading. The place survives the way back.
+impl From<SqlError> for ParserError {
+    fn from(error: SqlError) -> Self {
+        Self::ParserError(format!("{}{}", error.message, error.span.start))
     }
 }
 

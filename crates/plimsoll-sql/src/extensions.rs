@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Fields};
 use arrow::error::ArrowError;
+use plimsoll_engine::Zone;
 use plimsoll_engine::custom::{AddToGraph, RowBuffer, UserError, Value, column_of};
 
 use crate::error::{Result, SqlError};
@@ -83,7 +84,7 @@ fn declared(owner: &str, text: &str) -> Result<DataType> {
 }
 
 fn plain(owner: &str, data_type: &DataType) -> Result<()> {
-    if data_type.is_nested() {
+    if data_type.is_nested() || *data_type == DataType::Binary {
         Err(format!("{owner} cannot give a value of {}", type_name(data_type)).into())
     } else {
         Ok(())
@@ -132,7 +133,7 @@ impl Extensions {
 }
 
 impl Function {
-    pub fn call(&self, name: &str, args: Vec<BoundExpr>) -> Result<BoundExpr, String> {
+    pub fn call(&self, name: &str, args: Vec<BoundExpr>, zone: Zone) -> Result<BoundExpr, String> {
         let fits = |(arg, wanted): (&BoundExpr, &DataType)| {
             common_type(&arg.data_type, wanted).as_ref() == Some(wanted)
         };
@@ -145,7 +146,7 @@ impl Function {
         let args = args
             .into_iter()
             .zip(&self.arguments)
-            .map(|(arg, wanted)| cast(arg, wanted))
+            .map(|(arg, wanted)| cast(arg, wanted, zone))
             .collect::<Result<Vec<_>, _>>()?;
         let (Self { body, result, .. }, label) = (self.clone(), name.to_owned());
         Ok(BoundExpr::kernel(name, &args, result.clone(), move |columns| {

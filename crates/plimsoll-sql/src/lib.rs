@@ -7,9 +7,9 @@
 //! the `plimsoll` crate.
 
 mod binder;
-mod call;
-mod changes;
+mod column;
 mod destination;
+mod environment;
 mod error;
 mod extensions;
 pub mod flink;
@@ -20,12 +20,13 @@ mod plan;
 mod query;
 mod scalar;
 mod settings;
+mod statements;
 mod syntax;
 mod table;
 mod types;
-mod zone;
 
+pub use environment::Environment;
 pub use error::SqlError;
 pub use extensions::{Extensions, FunctionBody, OperatorKind};
-pub use job::{Environment, PlannedJob, plan};
+pub use job::{PlannedJob, check, plan, split};
 pub use settings::Settings;

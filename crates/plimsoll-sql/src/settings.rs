@@ -1,59 +1,68 @@
-//! Options with their places in the job, and the job's own: those of `SET`.
+//! The job's own options: those of `SET`.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use plimsoll_connectors::{OptionError, Options, parse_share, parse_size};
+use plimsoll_connectors::{OptionError, Options, did_you_mean, parse_share, parse_size};
 use plimsoll_engine::Zone;
-use sqlparser::tokenizer::Span;
-
-use crate::error::{Result, SqlError};
-use crate::job::Environment;
-use crate::syntax::Setting;
 
 const LATE_FIRE: &str = "table.exec.emit.late-fire.enabled";
 const LATE_FIRE_DELAY: &str = "table.exec.emit.late-fire.delay";
 const LATENESS: &str = "table.exec.emit.allow-lateness";
 
-pub(crate) struct Placed {
-    pub values: Options,
-    spans: BTreeMap<String, Span>,
-    /// Where an error about a missing option points.
-    owner: Span,
-}
+const KEYS: &[&str] = &[
+    "execution.checkpointing.interval",
+    "table.exec.source.idle-timeout",
+    "table.exec.state.ttl",
+    LATE_FIRE,
+    LATE_FIRE_DELAY,
+    LATENESS,
+    "table.exec.mini-batch.enabled",
+    "table.exec.mini-batch.allow-latency",
+    "plimsoll.match.max-partial-matches",
+    "plimsoll.rejects.max-share",
+    "plimsoll.side-files.file-size",
+    "plimsoll.sort.memory",
+    "execution.checkpointing.mode",
+    "execution.runtime-mode",
+    "table.local-time-zone",
+    "execution.type",
+    "table.sql-dialect",
+    "table.exec.legacy-cast-behaviour",
+    "parallelism.default",
+    "pipeline.name",
+    "table.exec.mini-batch.size",
+];
 
-impl Placed {
-    pub fn new<'a>(
-        settings: impl IntoIterator<Item = &'a Setting>,
-        owner: Span,
-        environment: &Environment,
-    ) -> Result<Self> {
-        let mut placed = Self { values: Options::default(), spans: BTreeMap::new(), owner };
-        for Setting { key, value, span } in settings {
-            let value = substitute(value, environment).map_err(|message| SqlError::new(*span, message))?;
-            placed.values.0.insert(key.clone(), value);
-            placed.spans.insert(key.clone(), *span);
+/// Flink takes any key, and most choose only how it runs. One that is nearly a key of ours is a slip.
+fn pass_over_foreign_keys(options: &Options) -> Result<(), OptionError> {
+    let is_near = |a: &str, b: &str| strsim::osa_distance(&a.to_lowercase(), b) <= 2;
+    let foreign = Vec::from_iter(options.0.keys().map(String::as_str).filter(|key| !KEYS.contains(key)));
+    for key in &foreign {
+        if is_near(key.split('.').next().unwrap_or(key), "plimsoll")
+            || KEYS.iter().any(|own| is_near(key, own))
+        {
+            return Err(OptionError::new(
+                key,
+                format!("unknown option '{key}'{}", did_you_mean(key, KEYS.iter().copied())),
+            ));
         }
-        Ok(placed)
     }
-
-    pub fn blame(&self, error: OptionError) -> SqlError {
-        SqlError::new(self.spans.get(&error.key).copied().unwrap_or(self.owner), error.message)
+    if !foreign.is_empty() {
+        tracing::info!(
+            "These settings are for Flink or its client, and do nothing here: {}",
+            foreign.join(", ")
+        );
     }
+    Ok(())
 }
 
-/// Replaces each `${NAME}` by that variable.
-fn substitute(mut value: &str, environment: &Environment) -> Result<String, String> {
-    let mut result = String::new();
-    while let Some((before, (name, after))) =
-        value.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
-    {
-        let variable = (environment.variable)(name)
-            .ok_or_else(|| format!("the environment variable {name} is not set"))?;
-        result.extend([before, &variable]);
-        value = after;
-    }
-    Ok(result + value)
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Mode {
+    #[default]
+    Streaming,
+    Batch,
+    /// Batch, if every input ends.
+    Automatic,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -61,6 +70,7 @@ pub struct Settings {
     pub checkpoint_interval: Option<Duration>,
     pub max_rejected_share: Option<f64>,
     pub side_file_bytes: Option<usize>,
+    pub(crate) mode: Mode,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) sort_memory_bytes: Option<usize>,
     pub(crate) zone: Zone,
@@ -73,30 +83,24 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether the job is to look ahead in its inputs, so that no row is late, and to give only final rows.
+    pub fn is_batch(&self) -> bool {
+        self.mode == Mode::Batch
+    }
+
+    /// A batch has the whole answer, so nothing is forgotten or given twice.
+    pub(crate) fn for_batch(self) -> Self {
+        Self { mode: Mode::Batch, state_ttl_ms: None, lateness_ms: None, ..self }
+    }
+
     pub(crate) fn new(options: &Options) -> Result<Self, OptionError> {
-        options.allow_only(&[
-            "execution.checkpointing.interval",
-            "table.exec.source.idle-timeout",
-            "table.exec.state.ttl",
-            LATE_FIRE,
-            LATE_FIRE_DELAY,
-            LATENESS,
-            "table.exec.mini-batch.enabled",
-            "table.exec.mini-batch.allow-latency",
-            "plimsoll.match.max-partial-matches",
-            "plimsoll.rejects.max-share",
-            "plimsoll.side-files.file-size",
-            "plimsoll.sort.memory",
-            "execution.checkpointing.mode",
-            "execution.runtime-mode",
-            "table.local-time-zone",
-            // These change no result, so a job written for Flink may keep them.
-            "parallelism.default",
-            "pipeline.name",
-            "table.exec.mini-batch.size",
-        ])?;
-        options.choice("execution.checkpointing.mode", &[("EXACTLY_ONCE", ())])?;
-        options.choice("execution.runtime-mode", &[("streaming", ())])?;
+        pass_over_foreign_keys(options)?;
+        options.choice("execution.checkpointing.mode", &[("EXACTLY_ONCE", ()), ("AT_LEAST_ONCE", ())])?;
+        options.choice("table.sql-dialect", &[("default", ())])?;
+        options.choice("table.exec.legacy-cast-behaviour", &[("DISABLED", ())])?;
+        let modes = [("streaming", Mode::Streaming), ("batch", Mode::Batch), ("automatic", Mode::Automatic)];
+        let mode =
+            options.choice("execution.runtime-mode", &modes)?.or(options.choice("execution.type", &modes)?);
         // As on Flink, zero means that there is none.
         let millis = |key: &str| {
             let ms = options.duration(key)?.map(|duration| duration.as_millis().min(1 << 50) as i64);
@@ -126,6 +130,7 @@ impl Settings {
             _ => None,
         };
         Ok(Self {
+            mode: mode.unwrap_or_default(),
             lateness_ms,
             zone: options.parsed("table.local-time-zone", str::parse)?.unwrap_or_default(),
             state_ttl_ms: millis("table.exec.state.ttl")?,

@@ -1,25 +1,26 @@
 //! A declared table: its columns, its watermark and its connector.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use plimsoll_connectors::{Connector, OptionError, Options, TableSpec, connector, did_you_mean};
-use plimsoll_engine::keys::can_be_key;
+use plimsoll_connectors::{Connector, OneRow, OptionError, Options, TableSpec, connector, did_you_mean};
+use plimsoll_engine::keys::can_be_ordered;
 use plimsoll_engine::source::Nature;
 use plimsoll_engine::{
     DEFAULT_IDLE_TIMEOUT, DEFAULT_KEY_RETENTION_MS, DEFAULT_MAX_ROWS_AHEAD, EventTime, InSilence,
 };
 use plimsoll_time::PolicySpec;
-use sqlparser::ast::{BinaryOperator, Expr, Ident, Spanned};
+use sqlparser::ast::{Expr, Ident, Spanned};
 use sqlparser::tokenizer::Span;
 
-use crate::binder::{Binder, interval_ms};
-use crate::call::{plain_arguments, upper_name};
+use crate::binder::{Binder, Context};
+use crate::column::{Column, Role};
+use crate::environment::{Environment, Placed};
 use crate::error::{Result, SqlError};
-use crate::job::Environment;
-use crate::plan::{Column, Role};
 use crate::scalar::BoundExpr;
 use crate::scalar::cast::cast;
-use crate::settings::{Placed, Settings};
-use crate::syntax::{ColumnDef, ColumnKind, CreateTable};
+use crate::scalar::operators::column_and_offset;
+use crate::settings::Settings;
+use crate::syntax::call::{plain_arguments, upper_name};
+use crate::syntax::{ColumnDef, ColumnKind, CreateTable, Schema};
 use crate::types::{TIMESTAMP_MS, type_name};
 
 const DEFAULT_LATE_RATE: f64 = 0.001;
@@ -54,8 +55,38 @@ pub(crate) struct TableDef {
 }
 
 impl TableDef {
-    pub fn new(statement: &CreateTable, environment: &Environment, settings: &Settings) -> Result<Self> {
-        let CreateTable { name, columns: defs, .. } = statement;
+    fn bare(spec: TableSpec, connector: &'static dyn Connector, options: Placed) -> Self {
+        let (columns, metadata, event_time, arrival, stored_metadata) = Default::default();
+        let key_retention_ms = DEFAULT_KEY_RETENTION_MS;
+        Self {
+            spec,
+            connector,
+            columns,
+            metadata,
+            event_time,
+            key_retention_ms,
+            arrival,
+            stored_metadata,
+            options,
+        }
+    }
+
+    /// What `VALUES` reads.
+    pub fn one_row(environment: &Environment) -> Result<Self> {
+        let (columns, partitioned_by, primary_key, options, folder, zone) = Default::default();
+        let spec =
+            TableSpec { name: "VALUES".into(), columns, partitioned_by, primary_key, options, folder, zone };
+        Ok(Self::bare(spec, &OneRow, Placed::new([], Span::empty(), environment)?))
+    }
+
+    pub fn new(
+        statement: &CreateTable,
+        environment: &Environment,
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<Self> {
+        let CreateTable { name, schema: Schema { columns: defs, watermark, primary_key, .. }, .. } =
+            statement;
         let options = Placed::new(&statement.options, name.span, environment)?;
         let connector =
             connector(&options.values, WATERMARK_OPTIONS).map_err(|error| options.blame(error))?;
@@ -71,7 +102,8 @@ impl TableDef {
         }
         let physical = defs.iter().filter_map(|def| match &def.kind {
             ColumnKind::Physical { data_type, nullable } => {
-                Some(Field::new(&def.name.value, data_type.clone(), *nullable))
+                let is_key = primary_key.iter().any(|key| key.value == def.name.value);
+                Some(Field::new(&def.name.value, data_type.clone(), *nullable && !is_key))
             }
             _ => None,
         });
@@ -85,10 +117,10 @@ impl TableDef {
         let mut spec = TableSpec {
             name: name.value.clone(),
             partitioned_by: statement.partitioned_by.iter().map(stored).collect::<Result<_>>()?,
-            primary_key: statement.primary_key.iter().map(stored).collect::<Result<_>>()?,
+            primary_key: primary_key.iter().map(stored).collect::<Result<_>>()?,
             columns: fields,
             options: options.values.clone(),
-            folder: environment.folder.clone(),
+            folder: environment.folder_at(options.span_of("path")).into(),
             zone: settings.zone,
         };
         for (key, value) in environment.table_defaults {
@@ -102,21 +134,10 @@ impl TableDef {
                 "a table needs a column that is neither computed nor metadata",
             ));
         }
-        let (columns, metadata, event_time, arrival, stored_metadata) = Default::default();
-        let mut table = Self {
-            spec,
-            connector,
-            columns,
-            metadata,
-            event_time,
-            key_retention_ms: DEFAULT_KEY_RETENTION_MS,
-            arrival,
-            stored_metadata,
-            options,
-        };
-        table.bind_columns(defs, environment)?;
-        if let Some((column, expr)) = &statement.watermark {
-            table.bind_watermark(column, expr, settings)?;
+        let mut table = Self::bare(spec, connector, options);
+        table.bind_columns(defs, context)?;
+        if let Some((column, expr)) = watermark {
+            table.bind_watermark(column, expr, settings, context)?;
         } else if let Some(key) = WATERMARK_OPTIONS.iter().find(|key| table.spec.options.text(key).is_some())
         {
             return Err(table.blame(OptionError::new(key, format!("'{key}' needs a WATERMARK in its table"))));
@@ -124,10 +145,13 @@ impl TableDef {
         Ok(table)
     }
 
-    /// Whether it is known to end.
+    pub fn nature(&self) -> Result<Nature> {
+        Ok(self.connector.source(&self.spec, &[], &[]).map_err(|error| self.blame(error))?.nature())
+    }
+
+    /// Whether it is all there.
     pub fn is_finite(&self) -> Result<bool> {
-        let source = self.connector.source(&self.spec, &[], &[]).map_err(|error| self.blame(error))?;
-        Ok(source.nature() == Nature::Recorded)
+        Ok(self.nature()? == Nature::Recorded)
     }
 
     /// Without the defaults that flags give to every table.
@@ -170,7 +194,7 @@ impl TableDef {
                 self.stored_metadata =
                     self.stored_metadata.take().or((!is_virtual).then(|| def.name.clone()));
                 Some(
-                    cast(self.metadata_value(key, own_type), data_type)
+                    cast(self.metadata_value(key, own_type), data_type, self.spec.zone)
                         .map_err(|message| SqlError::new(def.name.span, message))?,
                 )
             }
@@ -178,7 +202,7 @@ impl TableDef {
     }
 
     /// A computed column may use any stored one, wherever that is declared.
-    fn bind_columns(&mut self, defs: &[ColumnDef], environment: &Environment) -> Result<()> {
+    fn bind_columns(&mut self, defs: &[ColumnDef], context: &Context) -> Result<()> {
         let column = |def: &ColumnDef, value: BoundExpr| Column::new(&def.name.value, value, Role::Plain);
         let stored = defs
             .iter()
@@ -188,16 +212,26 @@ impl TableDef {
         for (def, stored) in defs.iter().zip(stored) {
             self.columns.extend(stored);
             if let ColumnKind::Computed(expr) = &def.kind {
-                self.columns
-                    .push(column(def, Binder::new(&visible).with(environment.extensions).bind(expr)?));
+                let mut binder = Binder::new(&visible, context);
+                let value = binder.bind(expr)?;
+                self.columns.push(Column::new(&def.name.value, value.clone(), binder.role_of(&value)));
             }
         }
         Ok(())
     }
 
-    fn bind_watermark(&mut self, name: &Ident, expr: &Expr, settings: &Settings) -> Result<()> {
-        Binder::new(&self.columns).bind(&Expr::Identifier(name.clone()))?;
+    fn bind_watermark(
+        &mut self,
+        name: &Ident,
+        expr: &Expr,
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<()> {
         let column = self.columns.iter().take_while(|column| column.name != name.value).count();
+        if column == self.columns.len() {
+            let hint = did_you_mean(&name.value, self.columns.iter().map(|column| column.name.as_str()));
+            return Err(SqlError::new(name.span, format!("unknown column `{}`{hint}", name.value)));
+        }
         match &self.columns[column].value.data_type {
             DataType::Timestamp(TimeUnit::Millisecond, _) => self.columns[column].role = Role::EventTime,
             other => {
@@ -215,11 +249,20 @@ impl TableDef {
                 ));
             }
         }
-        let (mut policy, arrival) = policy_of(name, expr)?;
+        let (mut policy, arrival) = {
+            let time = [Column::at(
+                0,
+                &name.value,
+                self.columns[column].value.data_type.clone(),
+                String::new(),
+                Role::Plain,
+            )];
+            policy_of(name, expr, &mut Binder::new(&time, context))?
+        };
         self.arrival = match (arrival, self.connector.arrival_metadata()) {
-            (Some(expr), _) => match Binder::new(&self.columns).bind(expr)? {
-                time @ BoundExpr { data_type: DataType::Timestamp(..), .. } => {
-                    Some(cast(time, &TIMESTAMP_MS)?)
+            (Some(expr), _) => match Binder::new(&self.columns, context).bind(expr)? {
+                time if matches!(time.data_type, DataType::Timestamp(..)) => {
+                    Some(cast(time, &TIMESTAMP_MS, settings.zone)?)
                 }
                 other => {
                     return Err(SqlError::at(
@@ -276,7 +319,7 @@ fn key_columns(
     }
     let index_of = |name: &str| {
         let message = match columns.iter().enumerate().find(|(_, column)| column.name == name) {
-            Some((index, column)) if can_be_key(&column.value.data_type) => return Ok(index),
+            Some((index, column)) if can_be_ordered(&column.value.data_type) => return Ok(index),
             Some((_, column)) => format!("a key cannot be {}", type_name(&column.value.data_type)),
             None => format!(
                 "unknown column `{name}`{}",
@@ -289,7 +332,11 @@ fn key_columns(
 }
 
 /// The policy that a watermark expression names, and its arrival clock.
-fn policy_of<'a>(time: &Ident, expr: &'a Expr) -> Result<(PolicySpec, Option<&'a Expr>)> {
+fn policy_of<'a>(
+    time: &Ident,
+    expr: &'a Expr,
+    binder: &mut Binder,
+) -> Result<(PolicySpec, Option<&'a Expr>)> {
     let is_time = |expr: &Expr| matches!(expr, Expr::Identifier(name) if name.value == time.value);
     let usage = |span: Span, hint: String| {
         let forms = format!(
@@ -298,20 +345,22 @@ fn policy_of<'a>(time: &Ident, expr: &'a Expr) -> Result<(PolicySpec, Option<&'a
         SqlError::new(span, format!("a watermark is {forms}{hint}"))
     };
     match expr {
-        Expr::Nested(inner) => policy_of(time, inner),
-        _ if is_time(expr) => Ok((PolicySpec::Fixed { delay_ms: 0 }, None)),
-        Expr::BinaryOp { left, op: BinaryOperator::Minus, right } if is_time(left) => {
-            match interval_ms(right)? {
+        Expr::Nested(inner) => policy_of(time, inner, binder),
+        _ if let Some((_, offset_ms)) = binder.bind(expr).ok().as_ref().and_then(column_and_offset) => {
+            match -offset_ms {
                 delay_ms @ 0.. => Ok((PolicySpec::Fixed { delay_ms }, None)),
-                _ => Err(SqlError::at(&**right, "the delay cannot be negative")),
+                _ => Err(SqlError::at(expr, "the delay cannot be negative")),
             }
         }
         Expr::Function(function) => match (upper_name(function).as_str(), &plain_arguments(function)?[..]) {
+            ("SOURCE_WATERMARK", []) => Ok((PolicySpec::adaptive(DEFAULT_LATE_RATE), None)),
             ("ADAPTIVE_WATERMARK", [first]) if is_time(first) => {
                 Ok((PolicySpec::adaptive(DEFAULT_LATE_RATE), None))
             }
             ("ADAPTIVE_WATERMARK", [first, rate, arrival @ ..]) if is_time(first) && arrival.len() <= 1 => {
-                let late_rate = rate.to_string().parse().ok().filter(|&rate: &f64| rate > 0.0 && rate < 1.0);
+                let late_rate = cast(binder.bind(rate)?, &DataType::Utf8, binder.context.zone).ok();
+                let late_rate = late_rate.and_then(|rate| rate.constant()?.to_string().parse().ok());
+                let late_rate = late_rate.filter(|&rate: &f64| rate > 0.0 && rate < 1.0);
                 let late_rate = late_rate.ok_or_else(|| {
                     SqlError::at(*rate, "the late rate is a number above 0 and below 1, such as 0.001")
                 })?;

@@ -1,21 +1,23 @@
 //! Flink's types as Arrow's, and the rules for mixing them.
 
-use std::sync::LazyLock;
-
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
+use plimsoll_engine::keys::maps::{entry_types, is_multiset, map_type};
 
 pub(crate) const TIMESTAMP_MS: DataType = DataType::Timestamp(TimeUnit::Millisecond, None);
 /// Days down to milliseconds.
 pub(crate) const DAY_INTERVAL: DataType = DataType::Duration(TimeUnit::Millisecond);
 pub(crate) const MONTH_INTERVAL: DataType = DataType::Interval(IntervalUnit::YearMonth);
-/// The type of `PROCTIME()`. It has no value: it says that rows are taken in their order of arrival.
-pub(crate) static PROCESSING_TIME: LazyLock<DataType> =
-    LazyLock::new(|| DataType::Struct(vec![Field::new("PROCTIME ", DataType::Boolean, true)].into()));
+pub(crate) const NOISE_BYTES: usize = 16;
+pub(crate) const NOISE: DataType = DataType::FixedSizeBinary(NOISE_BYTES as i32);
 pub(crate) const MAX_PRECISION: i32 = 38;
 
 /// `TIMESTAMP_LTZ`, an instant.
 pub(crate) fn instant(unit: TimeUnit) -> DataType {
     DataType::Timestamp(unit, Some("+00:00".into()))
+}
+
+pub(crate) fn array_of(element: DataType) -> DataType {
+    DataType::new_list(element, true)
 }
 
 pub(crate) fn is_interval(data_type: &DataType) -> bool {
@@ -51,7 +53,11 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
         DataType::Duration(_) => "INTERVAL DAY TO SECOND".into(),
         DataType::Interval(_) => "INTERVAL YEAR TO MONTH".into(),
         DataType::List(element) => format!("ARRAY<{}>", type_name(element.data_type())),
-        _ if *data_type == *PROCESSING_TIME => "PROCTIME".into(),
+        DataType::Binary => "BYTES".into(),
+        _ if let Some([key, value]) = entry_types(data_type) => match is_multiset(data_type) {
+            true => format!("MULTISET<{}>", type_name(key)),
+            false => format!("MAP<{}, {}>", type_name(key), type_name(value)),
+        },
         DataType::Struct(fields) => {
             let fields: Vec<_> = fields
                 .iter()
@@ -96,10 +102,31 @@ pub(crate) fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
             Timestamp(*a_unit.max(b_unit), a_zone.clone().or(b_zone.clone()))
         }
         (timestamp @ Timestamp(..), Date32) | (Date32, timestamp @ Timestamp(..)) => timestamp.clone(),
+        (DataType::List(a), DataType::List(b)) => array_of(common_type(a.data_type(), b.data_type())?),
+        (DataType::Struct(a), DataType::Struct(b)) if a.len() == b.len() => {
+            let fields = a
+                .iter()
+                .zip(b)
+                .map(|(a, b)| Some(Field::new(a.name(), common_type(a.data_type(), b.data_type())?, true)));
+            DataType::Struct(fields.collect::<Option<_>>()?)
+        }
+        _ if let (Some(a), Some(b)) = (entry_types(a), entry_types(b)) => {
+            map_type(common_type(a[0], b[0])?, common_type(a[1], b[1])?)
+        }
         _ => {
             let ((a_precision, a_scale), (b_precision, b_scale)) = (as_decimal(a)?, as_decimal(b)?);
             let scale = a_scale.max(b_scale);
             decimal((a_precision - a_scale).max(b_precision - b_scale) + scale, scale)
         }
     })
+}
+
+/// What a type says of its values beyond how they are stored.
+#[derive(Clone, Copy)]
+pub(crate) enum Size {
+    Any,
+    /// In characters, or for a binary type in bytes.
+    Exactly(i64),
+    AtMost(i64),
+    FractionDigits(usize),
 }

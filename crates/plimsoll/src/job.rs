@@ -38,7 +38,7 @@ pub struct Job {
 /// The SQL is left out, since it may hold secrets.
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job").field("name", &self.text.name).finish_non_exhaustive()
+        f.debug_struct("Job").field("name", &self.text.name()).finish_non_exhaustive()
     }
 }
 
@@ -86,12 +86,9 @@ pub struct Summary {
 impl Job {
     /// Relative paths in `sql` are relative to the current folder, unless [`Job::folder`] says otherwise.
     pub fn from_sql(sql: impl Into<String>) -> Self {
-        Self::new(JobText {
-            sql: sql.into(),
-            name: "the job".into(),
-            folder: PathBuf::new(),
-            table_defaults: Vec::new(),
-        })
+        let mut text = JobText::default();
+        text.add("the job", &sql.into());
+        Self::new(text)
     }
 
     /// Relative paths in the job are relative to its file.
@@ -106,7 +103,13 @@ impl Job {
 
     /// The folder that relative paths in the SQL start from.
     pub fn folder(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.text.folder = folder.into();
+        self.text.set_folder(folder.into());
+        self
+    }
+
+    /// The value of `:name` in a query, and of `${name}` in an option. It is never read as SQL.
+    pub fn param(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.text.parameters.insert(name.into(), value.into());
         self
     }
 

@@ -1,5 +1,7 @@
 //! A job's SQL, its planning, and errors that show their place in it.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,13 +15,23 @@ use plimsoll_sql::{Environment, Extensions, PlannedJob, SqlError};
 
 use crate::error::{Error, pointing_at};
 
-pub struct JobText {
-    pub sql: String,
+/// One file of a job, or other text of it.
+struct Part {
     /// What errors call it.
-    pub name: String,
-    pub folder: PathBuf,
+    name: String,
+    folder: PathBuf,
+    bytes: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct JobText {
+    sql: String,
+    parts: Vec<Part>,
+    pub parameters: BTreeMap<String, String>,
     /// Options for the tables that are read and do not set them.
     pub table_defaults: Vec<(&'static str, String)>,
+    /// The parts before this one only define names.
+    first_part_to_run: usize,
 }
 
 pub fn printed_as_csv(fields: &Fields) -> SinkPlan {
@@ -29,13 +41,76 @@ pub fn printed_as_csv(fields: &Fields) -> SinkPlan {
 
 impl JobText {
     pub fn read(path: &Path) -> Result<Self, Error> {
+        let mut text = Self::default();
+        text.add_file(path).map(|()| text)
+    }
+
+    pub fn add_file(&mut self, path: &Path) -> Result<(), Error> {
         let sql = plimsoll_connectors::files::read_text(path).map_err(Error::in_engine)?;
-        Ok(Self {
-            sql,
-            name: path.display().to_string(),
-            folder: path.parent().unwrap_or(Path::new("")).into(),
-            table_defaults: Vec::new(),
-        })
+        self.add(&path.display().to_string(), &sql);
+        self.set_folder(path.parent().unwrap_or(Path::new("")).into());
+        Ok(())
+    }
+
+    /// Its paths are relative to the current folder.
+    pub fn add(&mut self, name: &str, sql: &str) {
+        // The part before may lack its last `;`.
+        self.sql += if self.parts.is_empty() { "" } else { "\n;\n" };
+        self.parts.push(Part {
+            name: name.into(),
+            folder: PathBuf::new(),
+            bytes: self.sql.len()..self.sql.len() + sql.len(),
+        });
+        self.sql += sql;
+    }
+
+    /// That of the last part.
+    pub fn set_folder(&mut self, folder: PathBuf) {
+        if let Some(part) = self.parts.last_mut() {
+            part.folder = folder;
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.parts.last().map_or("", |part| &part.name)
+    }
+
+    /// Adds a statement of a session, in which all before it have been run. It says whether this one has
+    /// anything to run, and a faulty one is not kept.
+    pub fn add_next(&mut self, name: &str, sql: &str) -> Result<bool, Error> {
+        let len = self.sql.len();
+        self.first_part_to_run = self.parts.len();
+        self.add(name, sql);
+        let checked = self.within(&Extensions::default(), &printed_as_csv, plimsoll_sql::check);
+        if checked.is_err() {
+            self.sql.truncate(len);
+            self.parts.pop();
+        }
+        checked
+    }
+
+    fn within<T>(
+        &self,
+        extensions: &Extensions,
+        results: &(dyn Fn(&Fields) -> SinkPlan + Sync),
+        act: impl FnOnce(&str, &Environment) -> Result<T, SqlError>,
+    ) -> Result<T, Error> {
+        let mut line = 1;
+        let folders = Vec::from_iter(self.parts.iter().map(|part| {
+            let first = line;
+            line += 2 + self.sql[part.bytes.clone()].matches('\n').count() as u64;
+            (first, part.folder.clone())
+        }));
+        let environment = Environment {
+            first_line_to_run: folders.get(self.first_part_to_run).map_or(1, |(line, _)| *line),
+            folders,
+            extensions,
+            parameters: &self.parameters,
+            variable: &|name: &str| std::env::var(name).ok(),
+            results,
+            table_defaults: &self.table_defaults,
+        };
+        act(&self.sql, &environment).map_err(|error| self.explain(&error))
     }
 
     /// Also sets the `options` that the job itself names. `results` takes the rows of a bare `SELECT`.
@@ -45,16 +120,8 @@ impl JobText {
         results: &(dyn Fn(&Fields) -> SinkPlan + Sync),
         options: &mut Options,
     ) -> Result<Graph, Error> {
-        let variable = &|name: &str| std::env::var(name).ok();
-        let environment = Environment {
-            folder: self.folder.clone(),
-            extensions,
-            variable,
-            results,
-            table_defaults: &self.table_defaults,
-        };
-        let PlannedJob { graph, settings } =
-            plimsoll_sql::plan(&self.sql, &environment).map_err(|error| self.explain(&error))?;
+        let PlannedJob { graph, settings } = self.within(extensions, results, plimsoll_sql::plan)?;
+        options.exact |= settings.is_batch();
         options.checkpoint_interval = settings.checkpoint_interval;
         options.dead_letters.max_rejected_share = settings.max_rejected_share;
         options.dead_letters.roll_bytes =
@@ -64,26 +131,31 @@ impl JobText {
 
     /// The job as steps for Flink.
     pub fn translate(&self, max_drift: Option<Duration>) -> Result<Translation, Error> {
-        let (extensions, variable) = (&Extensions::default(), &|name: &str| std::env::var(name).ok());
-        let environment = Environment {
-            folder: self.folder.clone(),
-            extensions,
-            variable,
-            results: &printed_as_csv,
-            table_defaults: &[],
-        };
-        translate(&self.sql, &environment, max_drift).map_err(|error| self.explain(&error))
+        self.within(&Extensions::default(), &printed_as_csv, |sql, environment| {
+            translate(sql, environment, max_drift)
+        })
     }
 
     pub fn explain(&self, error: &SqlError) -> Error {
-        let sql = without_secrets(&self.sql);
-        pointing_at(&self.name, &sql, error.range(&sql), &error.to_string())
+        let place = error.range(&self.sql);
+        let part = self
+            .parts
+            .iter()
+            .rfind(|part| place.as_ref().is_none_or(|place| part.bytes.start <= place.start));
+        let (name, bytes) = part.map_or(("", 0..0), |part| (&part.name, part.bytes.clone()));
+        let sql = without_secrets(&self.sql[bytes.clone()]);
+        // Stars may be shorter than what they hide.
+        let within = |byte: usize| {
+            let before = self.sql[bytes.start..byte.min(bytes.end)].chars().count();
+            sql.char_indices().nth(before).map_or(sql.len(), |(index, _)| index)
+        };
+        pointing_at(name, &sql, place.map(|place| within(place.start)..within(place.end)), &error.to_string())
     }
 }
 
 /// Stars out the string that follows a secret's name, and the login in a URL, keeping every character in its
 /// place. It works on the bare text, since the job may not even parse.
-fn without_secrets(sql: &str) -> String {
+pub fn without_secrets(sql: &str) -> String {
     let (mut masked, lower) = (String::new(), sql.to_ascii_lowercase());
     let mut hidden = 0..0;
     for (index, c) in sql.char_indices() {
@@ -104,7 +176,7 @@ fn without_secrets(sql: &str) -> String {
 }
 
 /// The value of the option whose quoted name `index` is in.
-fn value_after(sql: &str, index: usize) -> Option<std::ops::Range<usize>> {
+fn value_after(sql: &str, index: usize) -> Option<Range<usize>> {
     let after_name = sql[index..]
         .trim_start_matches(|c: char| c.is_alphanumeric() || "._-".contains(c))
         .strip_prefix('\'')?;
@@ -114,13 +186,13 @@ fn value_after(sql: &str, index: usize) -> Option<std::ops::Range<usize>> {
 }
 
 /// What follows the name that `index` is in, if that is a parameter of a URL.
-fn parameter_after(sql: &str, index: usize) -> Option<std::ops::Range<usize>> {
+fn parameter_after(sql: &str, index: usize) -> Option<Range<usize>> {
     let value = sql[index..].trim_start_matches(char::is_alphanumeric).strip_prefix('=')?;
     let is_parameter = sql[..index].trim_end_matches(char::is_alphanumeric).ends_with(['?', '&', ';']);
     is_parameter.then(|| rest_of_value(sql, sql.len() - value.len()))
 }
 
-fn rest_of_value(sql: &str, start: usize) -> std::ops::Range<usize> {
+fn rest_of_value(sql: &str, start: usize) -> Range<usize> {
     // A quote inside the value may not have been doubled, so only one that ends the option ends the value.
     let ends_option =
         |&(place, _): &(usize, &str)| sql[start + place + 1..].trim_start().starts_with([',', ')']);

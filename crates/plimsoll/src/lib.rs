@@ -73,5 +73,5 @@ pub use plimsoll_engine::custom::{
 pub mod internal {
     pub use crate::error::pointing_at;
     pub use crate::job::{MAX_THREADS, checked_memory, plan};
-    pub use crate::job_text::{JobText, printed_as_csv};
+    pub use crate::job_text::{JobText, printed_as_csv, without_secrets};
 }

@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 pub use self::digest::Digest;
 pub use self::input::Input;
 
-/// The queries that plimsoll refuses, and what its error names.
-pub const REFUSED: [(u32, &str); 2] = [(6, "not the event time after this join"), (12, "PROCTIME")];
+/// Flink refuses the first, and the rows of the second depend on the clock.
+const UNANSWERED: [u32; 2] = [6, 12];
 
 /// The folder in the input's that a query may write its results to.
 const RESULTS: &str = "results";
@@ -20,9 +20,9 @@ const RESULTS: &str = "results";
 /// The input to which Flink's answers are recorded.
 pub const SAMPLE: Input = Input { events: 30_000, events_per_second: 150, files: 1 };
 
-/// The queries that plimsoll runs.
+/// The queries whose rows can be compared with Flink's.
 pub fn answered() -> impl Iterator<Item = u32> {
-    (0..=22).filter(|query| REFUSED.iter().all(|(refused, _)| refused != query))
+    (0..=22).filter(|query| !UNANSWERED.contains(query))
 }
 
 fn folder() -> PathBuf {

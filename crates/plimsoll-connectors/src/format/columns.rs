@@ -4,18 +4,19 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, ListArray, NullBufferBuilder, PrimitiveArray,
-    StringArray, StructArray, UInt32Array, new_null_array,
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, NullBufferBuilder, PrimitiveArray, StringArray,
+    UInt32Array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::kernels::cast_utils::{parse_decimal, string_to_time_nanoseconds};
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, FieldRef, Fields, Float32Type, Float64Type, Int8Type, Int16Type,
-    Int32Type, Int64Type, Time32MillisecondType, TimeUnit, TimestampMicrosecondType,
-    TimestampMillisecondType, TimestampNanosecondType,
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, Time32MillisecondType, TimeUnit, TimestampMicrosecondType, TimestampMillisecondType,
+    TimestampNanosecondType,
 };
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 
-use super::json::{Names, Objects, elements};
 use crate::text::{
     Mark, Moment, Spelling, TimeReader, parse_boolean, parse_date, parse_integer, parse_time, plain_number,
     quoted, without_zero_fraction,
@@ -105,6 +106,17 @@ impl ColumnReader<'_> {
             DataType::Timestamp(..) => self.times(data_type, cells, |_, _| {}),
             DataType::Struct(fields) => self.rows(fields, cells.collect()),
             DataType::List(element) => self.arrays(element, cells.collect()),
+            DataType::Map(..) => self.maps(data_type, cells.collect()),
+            DataType::Binary => {
+                let bytes = cells.enumerate().map(|(row, cell)| {
+                    let text = cell?;
+                    STANDARD_PAD_INDIFFERENT
+                        .decode(&text)
+                        .map_err(|_| self.fault(row, &text, "bytes in base64"))
+                        .ok()
+                });
+                Arc::new(bytes.collect::<BinaryArray>())
+            }
             _ => new_null_array(data_type, cells.len()),
         }
     }
@@ -229,7 +241,7 @@ impl ColumnReader<'_> {
         self.fault(row, text, &format!("{expected}{hint}"));
     }
 
-    fn fault(&mut self, row: usize, text: &[u8], expected: &str) {
+    pub(super) fn fault(&mut self, row: usize, text: &[u8], expected: &str) {
         self.faults.push((row, format!("column `{}`: {} is not {expected}", self.name, quoted(text))));
     }
 
@@ -256,45 +268,6 @@ impl ColumnReader<'_> {
             });
             checked.collect()
         }))
-    }
-
-    fn rows(&mut self, fields: &Fields, cells: Vec<Cell>) -> ArrayRef {
-        let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
-        let (mut objects, mut nulls) =
-            (Objects::new(Names::all(&names), false), NullBufferBuilder::new(cells.len()));
-        for (row, cell) in cells.iter().enumerate() {
-            let pushed = cell.as_ref().is_some_and(|text| {
-                objects.push(text).map_err(|_| self.fault(row, text, "an object")).is_ok()
-            });
-            if !pushed {
-                objects.push_nulls();
-            }
-            nulls.append(pushed);
-        }
-        let columns = fields.iter().zip(objects.columns).map(|(field, cells)| {
-            let name = &format!("{}.{}", self.name, field.name());
-            ColumnReader { name, faults: self.faults, spelling: self.spelling }
-                .read(field.data_type(), cells.into_iter())
-        });
-        Arc::new(StructArray::new(fields.clone(), columns.collect(), nulls.finish()))
-    }
-
-    fn arrays(&mut self, element: &FieldRef, cells: Vec<Cell>) -> ArrayRef {
-        let (mut all, mut ends, mut nulls) = (Vec::new(), vec![0], NullBufferBuilder::new(cells.len()));
-        for (row, cell) in cells.iter().enumerate() {
-            let found = cell
-                .as_ref()
-                .and_then(|text| elements(text).ok_or_else(|| self.fault(row, text, "an array")).ok());
-            nulls.append(found.is_some());
-            all.extend(found.into_iter().flatten());
-            ends.push(all.len() as i32);
-        }
-        let mut faults = Faults::new();
-        let values = ColumnReader { name: self.name, faults: &mut faults, spelling: self.spelling }
-            .read(element.data_type(), all.into_iter());
-        let row_of = |index: usize| ends.partition_point(|&end| end as usize <= index) - 1;
-        self.faults.extend(faults.into_iter().map(|(index, reason)| (row_of(index), reason)));
-        Arc::new(ListArray::new(element.clone(), OffsetBuffer::new(ends.into()), values, nulls.finish()))
     }
 }
 

@@ -44,14 +44,6 @@ pub struct Reader {
 impl Reader {
     pub fn for_table(table: &TableSpec, wanted: &[usize]) -> Result<Self, OptionError> {
         let format = Format::from_options(&table.options)?;
-        let nested =
-            wanted.iter().map(|&index| &table.columns[index]).find(|column| column.data_type().is_nested());
-        if let (Format::Csv(_), Some(column)) = (&format, nested) {
-            return Err(OptionError::new(
-                "format",
-                format!("column `{}` is nested, which needs the format 'json'", column.name()),
-            ));
-        }
         let spelling = spelling_of(&table.options)?;
         Ok(Self {
             format,

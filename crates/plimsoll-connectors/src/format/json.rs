@@ -167,6 +167,11 @@ pub(super) fn elements(text: &[u8]) -> Option<Vec<Cell<'_>>> {
     serde_json::from_slice::<Vec<&RawValue>>(text).ok()?.into_iter().map(|value| cell(value).ok()).collect()
 }
 
+pub(super) fn entries(text: &[u8]) -> Option<Vec<(String, Cell<'_>)>> {
+    let members = serde_json::from_slice::<BTreeMap<String, &RawValue>>(text).ok()?;
+    members.into_iter().map(|(key, value)| Some((key, cell(value).ok()?))).collect()
+}
+
 /// The value that a path such as `meta.time` leads to in an object.
 pub(super) fn at_path<'a>(object: &'a [u8], path: &str) -> Cell<'a> {
     path.split('.').try_fold(Cow::Borrowed(object), |object, name| {

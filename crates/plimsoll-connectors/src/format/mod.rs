@@ -13,6 +13,7 @@ mod json;
 mod likely_key;
 mod lines;
 mod log_shape;
+mod nested;
 mod opening;
 mod outline;
 mod places;

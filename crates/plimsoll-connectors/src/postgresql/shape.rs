@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Field};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{FixedOffset, NaiveDateTime};
 use plimsoll_engine::Zone;
 use serde_json::value::RawValue;
@@ -20,6 +21,7 @@ const LIST_ATTRIBUTES: &str = "SELECT attname::text, atttypid::text, format_type
     FROM pg_catalog.pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 /// The server's fixed ids.
 const NONE: &str = "0";
+const BYTEA: &str = "17";
 const JSON: &str = "114";
 const JSONB: &str = "3802";
 const TIMESTAMPTZ: &str = "1184";
@@ -59,6 +61,8 @@ pub(super) enum Shape {
     Document,
     /// A time on the clocks of this zone.
     Instant(Zone),
+    /// Ours are in base64.
+    Bytes,
     Array(Box<Shape>),
     /// For each of the server's fields, ours and its name.
     Composite(Vec<Option<(String, Shape)>>),
@@ -93,6 +97,7 @@ impl Shape {
             (DataType::Utf8, JSON | JSONB) => Self::Document,
             (_, JSON | JSONB) => Self::Json,
             (DataType::Timestamp(_, None), TIMESTAMPTZ) if zone != Zone::Utc => Self::Instant(zone),
+            (DataType::Binary, BYTEA) => Self::Bytes,
             (DataType::List(inner), _) if element != NONE => {
                 // One type holds arrays of any number of dimensions.
                 let type_id = if matches!(inner.data_type(), DataType::List(_)) { type_id } else { &element };
@@ -122,7 +127,7 @@ impl Shape {
     pub fn needs_respelling(&self) -> bool {
         match self {
             Self::Plain | Self::Json | Self::Document => false,
-            Self::Instant(_) | Self::Composite(_) => true,
+            Self::Instant(_) | Self::Bytes | Self::Composite(_) => true,
             Self::Array(element) => matches!(**element, Self::Document) || element.needs_respelling(),
         }
     }
@@ -135,6 +140,10 @@ impl Shape {
             _ if json == "null" => return Ok(None),
             Self::Plain | Self::Document => scalar(),
             Self::Json => json.into(),
+            Self::Bytes => format!(
+                "\\x{}",
+                hex::encode(BASE64_STANDARD.decode(scalar()).map_err(|cause| cause.to_string())?)
+            ),
             Self::Instant(zone) => with_offset(scalar(), *zone),
             Self::Array(element) => {
                 let spell = |value| {

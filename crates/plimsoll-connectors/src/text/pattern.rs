@@ -1,7 +1,7 @@
 //! Java's date patterns, which Flink's functions take, in terms of chrono's.
 
 use chrono::format::{Fixed, Item, Parsed, StrftimeItems};
-use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime};
+use chrono::{DateTime, Datelike, Days, FixedOffset, NaiveDate, NaiveDateTime, Timelike};
 use plimsoll_engine::Zone;
 
 use super::written::{Date, Written};
@@ -9,10 +9,13 @@ use super::zone_names::WrittenZone;
 
 /// No time is longer than this.
 const MAX_TIME_BYTES: usize = 100;
+const PLACEHOLDER: char = '\0';
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct DatePattern {
     items: Vec<Item<'static>>,
+    /// The fields that chrono lacks. Each has a [`PLACEHOLDER`] among the items.
+    own_fields: Vec<(char, usize)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,9 +55,19 @@ impl DatePattern {
     }
 
     pub fn of_parts(parts: Vec<PatternPart>) -> Result<Self, String> {
-        let mut translated = String::new();
+        let (mut translated, mut own_fields) = (String::new(), Vec::new());
         for part in parts {
             match part {
+                PatternPart::Field(letter, count)
+                    if specifier(letter, count).is_none()
+                        && own_field(letter, count, &DateTime::default()).is_some() =>
+                {
+                    translated.push(PLACEHOLDER);
+                    own_fields.push((letter, count));
+                }
+                PatternPart::Mark(PLACEHOLDER) | PatternPart::Quoted(PLACEHOLDER) => {
+                    return Err("a date pattern cannot hold NUL".into());
+                }
                 PatternPart::Field(letter, count) => {
                     translated +=
                         specifier(letter, count).ok_or_else(|| PatternPart::unsupported(letter, count))?
@@ -64,17 +77,22 @@ impl DatePattern {
                 }
             }
         }
-        Self::strftime(&translated)
+        Ok(Self { own_fields, ..Self::strftime(&translated)? })
     }
 
     /// A pattern as C and Python spell it.
     pub(super) fn strftime(pattern: &str) -> Result<Self, String> {
         let items = StrftimeItems::new(&pattern.replace(".%f", "%.f")).parse_to_owned();
-        items.map(|items| Self { items }).map_err(|error| format!("bad date pattern: {error}"))
+        items
+            .map(|items| Self { items, own_fields: Vec::new() })
+            .map_err(|error| format!("bad date pattern: {error}"))
     }
 
     /// It is an error unless the pattern gives at least a month and a day.
     pub(super) fn for_reading(self) -> Result<Self, String> {
+        if let Some(&(letter, count)) = self.own_fields.first() {
+            return Err(PatternPart::unsupported(letter, count));
+        }
         let example = NaiveDate::from_ymd_opt(2001, 2, 3).unwrap_or_default();
         let text = self.format(example.into(), Zone::Utc).unwrap_or_default();
         match self.written(text.as_bytes()).map(|written| written.date) {
@@ -127,14 +145,40 @@ impl DatePattern {
     pub fn format(&self, time: NaiveDateTime, zone: Zone) -> Option<String> {
         let offset =
             FixedOffset::east_opt((zone.offset_ms(time.and_utc().timestamp_millis()) / 1000) as i32)?;
-        let mut text = String::new();
-        time.and_utc()
-            .with_timezone(&offset)
-            .format_with_items(self.items.iter())
-            .write_to(&mut text)
-            .ok()
-            .map(|()| text)
+        let (time, mut text) = (time.and_utc().with_timezone(&offset), String::new());
+        time.format_with_items(self.items.iter()).write_to(&mut text).ok()?;
+        self.own_fields.iter().try_fold(text, |text, &(letter, count)| {
+            Some(text.replacen(PLACEHOLDER, &own_field(letter, count, &time)?, 1))
+        })
     }
+}
+
+/// Weeks are those of Java in English: they start on Sunday, and the first has the first day.
+fn own_field(letter: char, count: usize, time: &DateTime<FixedOffset>) -> Option<String> {
+    let weekday = time.weekday().num_days_from_sunday();
+    let saturday = time.date_naive().checked_add_days(Days::new((6 - weekday).into()))?;
+    let number = match (letter, count) {
+        ('Y', 2) => i64::from(saturday.year()) % 100,
+        ('Y', _) => saturday.year().into(),
+        ('y', _) => time.year().into(),
+        ('w', ..=2) => saturday.ordinal().div_ceil(7).into(),
+        ('W', 1) => (time.day() + 6 - weekday).div_ceil(7).into(),
+        ('Q' | 'q', ..=2) => time.quarter().into(),
+        ('Q' | 'q', 3) => return Some(format!("Q{}", time.quarter())),
+        ('L', ..=2) => time.month().into(),
+        ('D', 2) => time.ordinal().into(),
+        ('e' | 'c', 1) => (weekday + 1).into(),
+        ('k', ..=2) => ((time.hour() + 23) % 24 + 1).into(),
+        ('K', ..=2) => (time.hour() % 12).into(),
+        ('S', ..=9) => (time.nanosecond() / 10_u32.pow(9 - count as u32)).into(),
+        ('n', _) => time.nanosecond().into(),
+        ('G', ..=3) => return Some(if time.year() > 0 { "AD" } else { "BC" }.into()),
+        ('X', ..=3) if time.offset().local_minus_utc() == 0 => return Some("Z".into()),
+        ('X', 2 | 3) => return Some(time.format(if count == 2 { "%z" } else { "%:z" }).to_string()),
+        ('X', 1) => return Some(time.format("%z").to_string().trim_end_matches("00").into()),
+        _ => return None,
+    };
+    Some(format!("{number:0count$}"))
 }
 
 fn specifier(letter: char, count: usize) -> Option<&'static str> {

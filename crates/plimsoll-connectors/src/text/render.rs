@@ -9,6 +9,7 @@ use arrow::datatypes::{
     Int64Type, TimeUnit, TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{Datelike, NaiveDate};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,12 +23,16 @@ pub enum TimeStyle {
 /// Appends the value at a row, which must not be NULL.
 pub type Renderer<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 
-/// Strings are written bare. Rows and arrays are written as JSON.
+/// Strings are written bare, bytes in base64, and rows, arrays and maps as JSON.
 pub fn renderer(column: &dyn Array, style: TimeStyle) -> Renderer<'_> {
     match column.data_type() {
         DataType::Utf8 => {
             let strings = column.as_string::<i32>();
             Box::new(|row, out| out.extend_from_slice(strings.value(row).as_bytes()))
+        }
+        DataType::Binary => {
+            let values = column.as_binary::<i32>();
+            Box::new(|row, out| out.extend(BASE64_STANDARD.encode(values.value(row)).bytes()))
         }
         DataType::Int8 => integers::<Int8Type>(column),
         DataType::Int16 => integers::<Int16Type>(column),

@@ -185,9 +185,13 @@ impl Marks {
         Self { before_ms, steps, next: None }
     }
 
-    /// The end of time stays what it is.
+    /// The end of time stays what it is. Lowered by that much, there is no watermark before it.
     pub(crate) fn lowered(&self, by_ms: i64) -> Self {
-        let lower = |ms: i64| if ms == END_OF_TIME { ms } else { ms.saturating_sub(by_ms) };
+        let lower = |ms: i64| match (ms, by_ms) {
+            (END_OF_TIME, _) => ms,
+            (_, END_OF_TIME) => NO_WATERMARK,
+            _ => ms.saturating_sub(by_ms),
+        };
         let step = |mark: &Mark| Mark { watermark_ms: lower(mark.watermark_ms), ..*mark };
         let (steps, next) = (self.steps.iter().map(step).collect(), self.next.as_ref().map(step));
         Self { before_ms: lower(self.before_ms), steps, next }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, TimestampMillisecondArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::TimestampMillisecondType;
@@ -44,9 +44,14 @@ impl Prepared {
     }
 }
 
-pub(crate) fn prepare(table: &Table, chunk: Box<dyn Chunk>) -> Result<Prepared> {
+pub(crate) fn prepare(table: &Table, chunk: Box<dyn Chunk>, read_ms: i64) -> Result<Prepared> {
     let size_bytes = chunk.size_bytes();
-    let Decoded { batch, mut rejects, records } = chunk.decode()?;
+    let Decoded { mut batch, mut rejects, records } = chunk.decode()?;
+    if table.event_time.as_ref().is_some_and(|time| time.reads_clock) {
+        let times = TimestampMillisecondArray::from_value(read_ms, batch.num_rows()).with_timezone_utc();
+        let columns = batch.columns().iter().cloned().chain([Arc::new(times) as _]);
+        batch = RecordBatch::try_from_iter(columns.map(|column| ("", column)))?;
+    }
     let computed = table.columns.apply(&batch)?;
     add_rejects(&mut rejects, computed.failures);
     let events_ms = Vec::new().into();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::feeds::Delivery;
 use super::table::{Step, TableOrder};
 use super::tick::Tick;
+use crate::clock::{ArrivalClock, ClockUse};
 use crate::error::{Error, Result};
 use crate::flow::StreamBatch;
 use crate::source::Nature;
@@ -71,11 +72,18 @@ pub(crate) struct Sequencer {
     favourite: usize,
     strict: bool,
     stop: Option<Stop>,
+    clock: (ClockUse, ArrivalClock),
 }
 
 impl Sequencer {
-    pub fn new(tables: Vec<TableOrder>, families: Vec<usize>, position: u64, strict: bool) -> Self {
-        Self { tables, families, feeds: Vec::new(), position, favourite: 0, strict, stop: None }
+    pub fn new(
+        tables: Vec<TableOrder>,
+        families: Vec<usize>,
+        position: u64,
+        strict: bool,
+        clock: (ClockUse, ArrivalClock),
+    ) -> Self {
+        Self { tables, families, feeds: Vec::new(), position, favourite: 0, strict, stop: None, clock }
     }
 
     pub fn turn(&mut self, news: News, max_rows: usize) -> Result<Turn> {
@@ -103,6 +111,14 @@ impl Sequencer {
         let mut turn = Turn::default();
         if news.barrier.is_none() {
             self.fill(&mut tick, max_rows, &mut turn);
+            if self.clock.0 == ClockUse::Timers && !turn.is_over {
+                // With no row, the clock is read at a position of its own.
+                tick.position += u64::from(tick.len() == 0);
+                turn.is_coasting = true;
+            }
+            if self.clock.0 != ClockUse::None && tick.len() > 0 {
+                self.clock.1.note(tick.position);
+            }
         }
         turn.used = std::mem::take(&mut tick.used);
         if tick.len() > 0 || news.barrier.is_some() {

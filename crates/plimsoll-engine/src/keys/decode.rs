@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, Decimal128Array, Int64Array, ListArray, NullArray,
+    ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Int64Array, ListArray, NullArray,
     NullBufferBuilder, RecordBatch, StringArray, StructArray, UInt32Array,
 };
 use arrow::buffer::OffsetBuffer;
@@ -40,8 +40,15 @@ pub fn decode_column(keys: &mut [&[u8]], data_type: &DataType) -> Result<ArrayRe
     if matches!(data_type, DataType::Utf8 | DataType::Binary) {
         return decode_bytes(keys, data_type);
     }
+    if let DataType::FixedSizeBinary(_) = data_type {
+        return Ok(arrow::compute::cast(&decode_bytes(keys, &DataType::Binary)?, data_type)?);
+    }
     if fits_word(data_type) {
         return from_words(decode_words(keys), data_type);
+    }
+    if let DataType::Map(entries, _) = data_type {
+        let lists = decode_column(keys, &DataType::List(entries.clone()))?;
+        return Ok(Arc::new(super::maps::from_lists(entries, lists.as_list())?));
     }
     let present: Vec<bool> = keys.iter_mut().map(|key| key.split_off_first() == Some(&PRESENT)).collect();
     let values = keys.iter_mut().zip(&present).map(|(key, &present)| present.then_some(key));

@@ -5,12 +5,15 @@
 
 mod blob;
 mod decode;
+mod joiner;
 mod map_key;
+pub mod maps;
 mod open_table;
 mod order;
 mod prefetch;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Int64Array, ListArray, RecordBatch,
@@ -18,13 +21,14 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int32Type, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int32Type, Int64Type, IntervalYearMonthType};
 use arrow::error::ArrowError;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::blob::Blob;
 pub use self::decode::decode_column;
 pub(crate) use self::decode::{decode_rows, read_decimal, read_word};
+pub(crate) use self::joiner::Joiner;
 pub(crate) use self::map_key::{MapKey, ShortKey, fill, read_time, split_number, time_bytes};
 pub(crate) use self::open_table::{OpenTable, Slot};
 pub(crate) use self::order::sort_by_key;
@@ -96,10 +100,10 @@ pub struct Direction {
     pub nulls_last: bool,
 }
 
-/// Whether values of this type can be keys.
-pub fn can_be_key(data_type: &DataType) -> bool {
+/// Whether keys of this type sort as its values do. Those of arrays and maps are only equal where the values are.
+pub fn can_be_ordered(data_type: &DataType) -> bool {
     match data_type {
-        DataType::Struct(fields) => fields.iter().all(|field| can_be_key(field.data_type())),
+        DataType::Struct(fields) => fields.iter().all(|field| can_be_ordered(field.data_type())),
         other => !other.is_nested(),
     }
 }
@@ -128,13 +132,16 @@ pub(crate) fn as_words(column: &ArrayRef) -> Result<Int64Array> {
     if column.data_type().is_floating() {
         return Ok(cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().unary(ordered_float));
     }
+    if let Some(months) = column.as_primitive_opt::<IntervalYearMonthType>() {
+        return Ok(months.unary(i64::from));
+    }
     Ok(cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
 pub(crate) fn from_words(words: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
     Ok(match data_type {
         _ if data_type.is_floating() => cast(&words.unary::<_, Float64Type>(float_of_ordered), data_type)?,
-        DataType::Date32 | DataType::Time32(_) => {
+        DataType::Date32 | DataType::Time32(_) | DataType::Interval(_) => {
             cast(&words.unary::<_, Int32Type>(|v| v as i32), data_type)?
         }
         _ => cast(&words, data_type)?,
@@ -160,7 +167,7 @@ impl Column {
             DataType::Null => Self::Null,
             DataType::Boolean => Self::Boolean(column.as_boolean().clone()),
             DataType::Decimal128(..) => Self::Decimal(column.as_primitive::<Decimal128Type>().clone()),
-            DataType::Utf8 | DataType::Binary => {
+            DataType::Utf8 | DataType::Binary | DataType::FixedSizeBinary(_) => {
                 let values: BinaryArray = cast(column, &DataType::Binary)?.as_binary().clone();
                 let [start, end] = [0, values.len()].map(|row| values.value_offsets()[row] as usize);
                 let has_zero = memchr::memchr(0, &values.value_data()[start..end]).is_some();
@@ -174,6 +181,7 @@ impl Column {
                 let lists = column.as_list::<i32>();
                 Self::List(lists.clone(), Box::new(Self::new(lists.values(), is_exact)?))
             }
+            DataType::Map(..) => Self::new(&(Arc::new(maps::as_lists(column.as_map())) as _), is_exact)?,
             other if other.is_floating() && is_exact => Self::Word(
                 cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().unary(ordered_bits),
             ),
@@ -269,7 +277,7 @@ impl Keys {
         Ok(BinaryArray::try_new(offsets, self.bytes.into(), None)?)
     }
 
-    /// Rows to be held and given back as they came. Unlike keys, they may have arrays.
+    /// Rows to be held and given back as they came.
     pub fn pack(columns: &[ArrayRef], rows: usize) -> Result<Self> {
         Self::write(columns, &[], rows, true)
     }
@@ -330,28 +338,6 @@ pub(crate) fn write_decimal(value: i128, out: &mut Vec<u8>) {
     out.extend_from_slice(&(value ^ i128::MIN).to_be_bytes());
 }
 
-/// Joins encoded strings into another. With none, it writes nothing.
-pub(crate) struct Joiner<'a> {
-    separator: &'a str,
-    out: &'a mut Vec<u8>,
-    start: usize,
-}
-
-impl<'a> Joiner<'a> {
-    pub fn new(separator: &'a str, out: &'a mut Vec<u8>) -> Self {
-        Self { separator, start: out.len(), out }
-    }
-
-    pub fn push(&mut self, string: &[u8]) {
-        if self.out.len() == self.start {
-            return self.out.extend_from_slice(string);
-        }
-        self.out.truncate(self.out.len() - 2);
-        self.separator.bytes().for_each(|byte| self.out.extend(&[byte, 0xFF][..1 + usize::from(byte == 0)]));
-        self.out.extend_from_slice(&string[1..]);
-    }
-}
-
 /// Appends `pieces` as one field, after its length.
 #[inline]
 pub(crate) fn put_field(out: &mut Vec<u8>, pieces: &[&[u8]]) {
@@ -369,8 +355,6 @@ pub(crate) fn take_field<'a>(fields: &mut &'a [u8]) -> &'a [u8] {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use arrow::array::{Date32Array, Float64Array, StringArray};
     use arrow::datatypes::Field;
 

@@ -42,6 +42,17 @@ pub struct Projection {
     pub filter: Option<Arc<dyn Expression>>,
     pub columns: Vec<Arc<dyn Expression>>,
     pub schema: SchemaRef,
+    /// Values that are needed more than once. Each is appended to the input: the first list before the filter,
+    /// and the second after it.
+    pub shared: [Vec<Arc<dyn Expression>>; 2],
+}
+
+fn with_shared(rows: RecordBatch, shared: &[Arc<dyn Expression>]) -> Result<RecordBatch, String> {
+    shared.iter().try_fold(rows, |rows, expression| {
+        let value = expression.evaluate(&rows)?;
+        let columns = rows.columns().iter().cloned().chain([value]);
+        RecordBatch::try_from_iter(columns.map(|column| ("", column))).map_err(|cause| cause.to_string())
+    })
 }
 
 pub(crate) struct Projected {
@@ -53,10 +64,15 @@ pub(crate) struct Projected {
 }
 
 impl Projection {
+    /// With no filter.
+    pub fn new(columns: Vec<Arc<dyn Expression>>, schema: SchemaRef) -> Self {
+        Self { filter: None, columns, schema, shared: Default::default() }
+    }
+
     /// The first `count` columns of `input`, as they are.
     pub fn first(input: &Schema, count: usize) -> Self {
         let columns = (0..count).map(|index| Arc::new(Column(index)) as _).collect();
-        Self { filter: None, columns, schema: Arc::new(Schema::new(&input.fields()[..count])) }
+        Self::new(columns, Arc::new(Schema::new(&input.fields()[..count])))
     }
 
     pub(crate) fn apply(&self, input: &RecordBatch) -> Result<Projected> {
@@ -84,18 +100,20 @@ impl Projection {
     fn attempt(&self, input: &RecordBatch) -> Result<(RecordBatch, Option<Vec<u32>>), String> {
         let (mut rows, mut kept) = (input.clone(), None);
         if let Some(filter) = self.filter.as_ref().filter(|_| input.num_rows() > 0) {
-            let mut mask = filter.evaluate(input)?.as_boolean().clone();
+            rows = with_shared(rows, &self.shared[0])?;
+            let mut mask = filter.evaluate(&rows)?.as_boolean().clone();
             if arrow::array::Array::null_count(&mask) > 0 {
                 mask = prep_null_mask_filter(&mask);
             }
             if mask.true_count() < input.num_rows() {
-                rows = filter_record_batch(input, &mask).map_err(|cause| cause.to_string())?;
+                rows = filter_record_batch(&rows, &mask).map_err(|cause| cause.to_string())?;
                 kept = Some(mask.values().set_indices_u32().collect());
             }
         }
         if rows.num_rows() == 0 {
             return Ok((RecordBatch::new_empty(self.schema.clone()), kept));
         }
+        let rows = with_shared(rows, &self.shared[1])?;
         let columns = self.columns.iter().map(|column| column.evaluate(&rows)).collect::<Result<_, _>>()?;
         let batch =
             batch_of(self.schema.clone(), columns, rows.num_rows()).map_err(|cause| cause.to_string())?;

@@ -1,6 +1,7 @@
 //! The built-in operators.
 
 pub(crate) mod aggregate;
+mod analytic;
 mod calc;
 mod changes;
 mod corrected;
@@ -13,19 +14,23 @@ mod limit;
 mod output;
 pub(crate) mod over;
 pub(crate) mod pattern;
+mod processing_time;
 mod rank;
 pub(crate) mod session;
 mod sort;
+mod stamps;
 mod union;
+mod unnest;
 pub(crate) mod window;
 
 pub use aggregate::{Aggregate, Function};
+pub use analytic::{Analytic, AnalyticFunctions, FrameBounds, FrameUnit, Numbering, Trigger};
 pub use calc::{Calc, Expression, Projection, WatermarkColumn};
 pub use changes::Changes;
 pub use corrected::{CorrectedRanking, CorrectedSessions, CorrectedWindows, DelayWatermark};
 pub use group::{GroupAggregate, Pace};
 pub(crate) use join::all_present;
-pub use join::{Join, JoinBounds, JoinInput, Pack, TemporalJoin};
+pub use join::{Join, JoinBounds, JoinInput, OuterJoin, Pack, TemporalJoin};
 pub use key_sort::KeySort;
 pub use keyed::{BuiltIn, ByKeyTime, KeyTime, Keyed, KeyedConfig, Logic};
 pub use latest::{Latest, Showing};
@@ -33,10 +38,13 @@ pub use limit::Limit;
 pub use output::{Output, RemovedSinks, Sink, Writer};
 pub use over::{Frame, Over};
 pub use pattern::{Navigation, Pattern, PatternVariable, Recognizer, Scope, Skip, Terms};
+pub use processing_time::ProcessingTime;
 pub use rank::{Release, TopN};
 pub use session::Sessions;
 pub use sort::{DEFAULT_SORT_MEMORY_BYTES, Sort};
+pub use stamps::Stamps;
 pub use union::Union;
+pub use unnest::Unnest;
 pub use window::overlapping::Overlapping;
 pub use window::{AssignWindows, Tumbling, WindowAggregate, Windows};
 
@@ -66,6 +74,7 @@ built_in!(GroupAggregate, Join, Latest, Over, Recognizer, Sessions, TemporalJoin
 built_in!(ByKeyTime<Over>, ByKeyTime<Recognizer>, ByKeyTime<Sessions>, ByKeyTime<TopN>);
 built_in!(ByKeyTime<Join>, ByKeyTime<TemporalJoin>, ByKeyTime<KeySort>);
 built_in!(ByKeyTime<Overlapping>, ByKeyTime<Tumbling>);
+built_in!(Analytic, OuterJoin, Stamps);
 built_in!(CorrectedRanking, CorrectedSessions, CorrectedWindows);
 
 /// A replica that is no more than a function of each flow.

@@ -138,13 +138,22 @@ impl<'a> Launch<'a> {
     }
 
     fn new(mut graph: Graph, options: &'a Options, control: &'a Control) -> Result<Self> {
-        add_dead_letters(&mut graph, options);
-        let mut launch = Self::fresh(graph, options, control);
+        let unrewritten = graph.unrewritten.take();
+        let fresh = |mut graph: Graph| {
+            add_dead_letters(&mut graph, options);
+            Self::fresh(graph, options, control)
+        };
+        let mut launch = fresh(graph);
         let Some(folder) = &options.state_folder else { return Ok(launch) };
         let mut store = StateFolder::open(folder)?;
         let (checkpoint, mut resumed_from) = (store.load()?, (0, VERSION));
         if let Some(mut checkpoint) = checkpoint {
             resumed_from = (checkpoint.id, checkpoint.version);
+            let fits = |launch: &Self| {
+                let saved = checkpoint.operators.iter().map(|(signature, _)| (signature.clone(), Vec::new()));
+                assign_saved(&launch.signatures, &mut saved.collect()).is_ok()
+            };
+            launch = unrewritten.map(|graph| fresh(*graph)).filter(fits).unwrap_or(launch);
             let assigned = assign_saved(&launch.signatures, &mut checkpoint.operators);
             launch.saved = assigned.map_err(|changes| {
                 Error::State(format!(
@@ -265,8 +274,13 @@ impl<'a> Launch<'a> {
                 may_grow: true,
             });
         }
-        let sequencer =
-            Sequencer::new(orders, graph.table_families(), self.position, options.dead_letters.strict);
+        let sequencer = Sequencer::new(
+            orders,
+            graph.table_families(),
+            self.position,
+            options.dead_letters.strict,
+            (graph.clock_use, control.arrivals()),
+        );
         control.update(|status| {
             sequencer.report(status);
             status.rows_out = self.rows_out;

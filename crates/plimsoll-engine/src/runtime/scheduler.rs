@@ -228,6 +228,7 @@ impl Scheduler {
                 table: self.tables[undecoded.table].clone(),
                 gap: undecoded.gap,
                 chunk: undecoded.chunk,
+                read_ms: crate::clock::now_ms(),
             });
         }
         self.feeds.next_read(self.decoders).map(Task::Read)

@@ -160,7 +160,15 @@ impl Stage {
     }
 
     fn next_whole(&mut self, queue: &mut VecDeque<StreamBatch>) -> Option<(usize, u64, Input)> {
-        let lane = self.lanes.iter().position(|lane| lane.chain.is_some()).filter(|_| self.has_room())?;
+        // Among replicas the parts of an answer share a slot, so that no later flow comes between them.
+        let goes_on = |lane: &Lane| self.is_replicated() && lane.has_more;
+        let is_wanted =
+            |lane: &Lane| self.slots[(lane.number - self.first_number) as usize].outputs.len() < MAX_OUTPUTS;
+        let mut free = self.lanes.iter().enumerate().filter(|(_, lane)| lane.chain.is_some());
+        if let Some((index, lane)) = free.clone().find(|(_, lane)| goes_on(lane) && is_wanted(lane)) {
+            return Some((index, lane.number, Input::More));
+        }
+        let (lane, _) = free.find(|(_, lane)| !goes_on(lane)).filter(|_| self.has_room())?;
         if self.lanes[lane].has_more {
             return Some((lane, self.open_slot(self.until), Input::More));
         }
@@ -208,7 +216,8 @@ impl Stage {
             (remembered(self.recent_use.0, spent.busy), remembered(self.recent_use.1, spent.cpu));
         let remembered_bytes = (self.row_bytes as f64 * COST_MEMORY) as usize;
         self.row_bytes = chain.0.iter().map(|link| link.row_bytes).fold(remembered_bytes, usize::max);
-        let (has_more, is_keyed) = (chain.has_more(), self.key_columns.is_some());
+        let (has_more, is_keyed, is_replicated) =
+            (chain.has_more(), self.key_columns.is_some(), self.is_replicated());
         (self.lanes[lane].has_more, self.lanes[lane].chain) = (has_more, Some(chain));
         let slot = self.slot(number);
         slot.slowest = slot.slowest.max(spent.cpu + spent.busy.saturating_sub(spent.cpu) / WAITS_PER_WORK);
@@ -216,7 +225,7 @@ impl Stage {
             slot.answers.receive(lane, answer, !has_more);
         } else {
             slot.outputs.extend(answer);
-            slot.is_complete = true;
+            slot.is_complete = !(has_more && is_replicated);
         }
     }
 

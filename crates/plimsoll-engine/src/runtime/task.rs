@@ -20,7 +20,7 @@ type StageAt = (usize, usize);
 
 pub(super) enum Task {
     Read(ReadTask),
-    Decode { table: Arc<Table>, gap: (usize, u64), chunk: Box<dyn Chunk> },
+    Decode { table: Arc<Table>, gap: (usize, u64), chunk: Box<dyn Chunk>, read_ms: i64 },
     Turn { sequencer: Box<Sequencer>, news: News, max_rows: usize, reports: bool },
     Lane { at: StageAt, task: LaneTask },
     Merge { at: StageAt, number: u64, heads: Heads },
@@ -52,8 +52,8 @@ impl Task {
     fn perform(self, control: &Control, watch: &mut Stopwatch) -> Result<Done> {
         match self {
             Self::Read(mut task) => guarded("read", || task.read()).map(|reading| Done::Read(task, reading)),
-            Self::Decode { table, gap, chunk } => {
-                guarded("decode", || Ok(Done::Decode { gap, prepared: prepare(&table, chunk)? }))
+            Self::Decode { table, gap, chunk, read_ms } => {
+                guarded("decode", || Ok(Done::Decode { gap, prepared: prepare(&table, chunk, read_ms)? }))
             }
             Self::Turn { mut sequencer, news, max_rows, reports } => {
                 let turn = guarded("watermark", || sequencer.turn(news, max_rows))?;

@@ -314,7 +314,7 @@ fn sums_of_doubles_take_back_any_value() {
             let key = formula(|batch| {
                 arrow::compute::kernels::substring::substring(batch.column(1), 0, Some(2)).unwrap()
             });
-            let projection = Projection { filter: None, columns: vec![key, doubles], schema: schema.clone() };
+            let projection = Projection::new(vec![key, doubles], schema.clone());
             let rows = graph.add(Calc { name: "double".into(), projection }, &[rows]);
             let sum = GroupAggregate::new(
                 &[aggregate(Function::Sum, Some(1), false)],
@@ -397,10 +397,7 @@ fn tagged(graph: &mut Graph, sides: [Stream; 2], window: Option<i64>) -> Stream 
             of_time(Box::new(move |time| end(time).unwrap_or(0))),
         ];
         graph.add(
-            Calc {
-                name: "pack".into(),
-                projection: Projection { filter: None, columns, schema: schema.clone() },
-            },
+            Calc { name: "pack".into(), projection: Projection::new(columns, schema.clone()) },
             &[sides[side]],
         )
     });

@@ -3,6 +3,5 @@
 mod custom;
 mod harness;
 mod keyed;
-mod layers;
 mod properties;
 mod twins;

@@ -212,6 +212,7 @@ fn assigned_windows_and_a_limit_equal_their_twins() {
             );
             vec![graph.add(
                 Limit {
+                    offset: 0,
                     schema: schema.clone(),
                     rows: limit,
                     ends_job: false,

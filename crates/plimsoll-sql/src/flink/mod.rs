@@ -5,6 +5,7 @@
 //! window, where rows may be late. What cannot be made to give the same rows is refused.
 
 mod kafka;
+mod local;
 mod order;
 mod parts;
 mod queries;
@@ -24,14 +25,16 @@ use plimsoll_engine::Graph;
 use serde_json::{Value, json};
 use sqlparser::tokenizer::Span;
 
+use self::local::refuse_local_syntax;
 use self::order::Order;
 pub use self::parts::Part;
 use self::words::{Word, quoted};
+use crate::environment::Environment;
 use crate::error::{Result, SqlError};
-use crate::job::{Environment, Outline, PlannedJob, plan_then};
+use crate::job::{Outline, PlannedJob, plan_then};
 use crate::plan::{Operation, Plan, Windowing};
 use crate::settings::Settings;
-use crate::syntax::Statement;
+use crate::syntax::{Insert, Statement, Text};
 use crate::table::TableDef;
 use crate::types::type_name;
 
@@ -70,6 +73,11 @@ pub fn translate(sql: &str, environment: &Environment, max_drift: Option<Duratio
                 .options
                 .blame(OptionError::new("table.local-time-zone", "on Flink, the time zone must be UTC")));
         }
+        if settings.is_batch() {
+            return Err(outline
+                .options
+                .blame(OptionError::new("execution.runtime-mode", "on Flink, a job runs as a stream")));
+        }
         if settings.state_ttl_ms.is_some() {
             return Err(outline.options.blame(OptionError::new(
                 "table.exec.state.ttl",
@@ -101,7 +109,8 @@ pub fn translate(sql: &str, environment: &Environment, max_drift: Option<Duratio
             inserts: BTreeMap::new(),
             hoisted: BTreeSet::new(),
         };
-        translator.job(&words::statements(sql)?)
+        refuse_local_syntax(sql, &translator.outline)?;
+        translator.job(&words::statements(&Text::new(sql).for_parser)?)
     })
 }
 
@@ -154,17 +163,16 @@ impl<'a> Translator<'a> {
         self.unmatched = steps.clone().filter(is_cut).collect();
         let after = |keyword: &str| words::find(words, keyword).map_or(&[][..], |at| &words[at + 1..]);
         match statement {
-            Statement::Set(_) => {}
-            Statement::CreateTable(create) => self.source(create, steps.start)?,
+            Statement::CreateTable(create, ..) => self.source(create, steps.start)?,
             Statement::CreateView { name, columns, .. } => {
                 let names: Vec<_> = columns.iter().map(|column| quoted(&column.value)).collect();
                 let sql = words::renamed(self.query(after("AS"))?, &names.join(", "));
                 self.view(&name.value, &sql);
             }
-            Statement::Insert { overwrites: true, .. } => {
+            Statement::Insert(Insert { overwrites: true, .. }) => {
                 return Err(refusal(self.place, "INSERT OVERWRITE is not supported"));
             }
-            Statement::Insert { table, columns, .. } => {
+            Statement::Insert(Insert { table, columns, .. }) => {
                 let sql =
                     self.query(after("INTO").get(1 + usize::from(!columns.is_empty())..).unwrap_or(&[]))?;
                 self.insert(&table.value, columns, &sql)?;
@@ -173,6 +181,7 @@ impl<'a> Translator<'a> {
                 let sql = self.query(words)?;
                 self.print(&plan.steps[steps.end - 1].columns, &sql);
             }
+            _ => {}
         }
         if !self.unmatched.is_empty() {
             return Err(refusal(self.place, "a window function and its GROUP BY must be in one SELECT"));

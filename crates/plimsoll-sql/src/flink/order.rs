@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_engine::operators::{Function, Windows};
+use arrow::datatypes::DataType;
+use plimsoll_engine::operators::{Function, Numbering, Release, Windows};
 use sqlparser::tokenizer::Span;
 
 use super::words::{Word, find_within};
 use super::{connector_of, refusal};
-use crate::changes::ChangeKind;
 use crate::error::Result;
-use crate::plan::{JoinKind, JoinPlan, Operation, OverPlan, Plan, Windowing};
+use crate::plan::{ChangeKind, JoinKind, JoinPlan, Operation, OverPlan, Plan, Windowing};
+use crate::scalar::BoundExpr;
 
 pub(super) struct Order<'a> {
     plan: &'a Plan,
@@ -66,6 +67,31 @@ impl<'a> Order<'a> {
             Operation::Over(over) if !over.lags.is_empty() => {
                 "LAG, which is wrong there among rows of one time,"
             }
+            Operation::Scan(table) if table.columns.is_empty() => "VALUES, or a SELECT without FROM,",
+            Operation::Scan(table)
+                if table.spec.columns.iter().any(|field| has_map_or_bytes(field.data_type())) =>
+            {
+                "a column of maps or bytes"
+            }
+            Operation::Calc { filter, values } if values.iter().chain(filter).any(BoundExpr::is_volatile) => {
+                "the clock, or a random value,"
+            }
+            Operation::ClockWatermark => "processing time",
+            Operation::Unnest { .. } => "UNNEST",
+            Operation::HoldWatermark | Operation::Analytic(_) => "this kind of window",
+            Operation::Limit { offset: 1.., .. } => "OFFSET",
+            Operation::Rank(rank)
+                if rank.release == Release::AtEnd || rank.numbering != Numbering::RowNumber =>
+            {
+                "this order of rows"
+            }
+            Operation::Aggregate { aggregates, .. }
+                if aggregates.iter().any(|each| {
+                    matches!(each.function, Function::List | Function::Collect | Function::Percentiles(_))
+                }) =>
+            {
+                "an aggregate that holds all its values"
+            }
             Operation::Over(OverPlan { time: None, .. }) => "ordering by PROCTIME()",
             Operation::Pattern(pattern) if pattern.time.is_none() => "ordering by PROCTIME()",
             Operation::Rank(rank) if rank.order.is_empty() => "ordering by PROCTIME()",
@@ -97,7 +123,7 @@ impl<'a> Order<'a> {
                     | AssignWindows { windows: Windowing::Grid(_), .. }
                     | Aggregate { windows: Windowing::Grid(_), .. }
                     | Sort { .. }
-                    | Limit(_)
+                    | Limit { .. }
                     | Union
             )
         };
@@ -128,7 +154,7 @@ impl<'a> Order<'a> {
         while let Operation::Calc { filter: None, .. } = self.plan.steps[step].operation {
             step = self.plan.steps[step].inputs[0];
         }
-        if let Operation::Limit(rows) = self.plan.steps[step].operation { Some(rows) } else { None }
+        if let Operation::Limit { rows, .. } = self.plan.steps[step].operation { Some(rows) } else { None }
     }
 
     pub fn is_kept(&self, mut index: usize) -> bool {
@@ -140,7 +166,7 @@ impl<'a> Order<'a> {
                 Operation::Watermark | Operation::Calc { .. } | Operation::AssignWindows { .. } => {
                     step.inputs[0]
                 }
-                Operation::Sort { .. } | Operation::Limit(_) => step.inputs[0],
+                Operation::Sort { .. } | Operation::Limit { .. } => step.inputs[0],
                 _ => return false,
             };
         }
@@ -208,7 +234,15 @@ pub(super) fn goes_by_arrival(operation: &Operation) -> bool {
         Operation::Aggregate { aggregates, .. } => aggregates
             .iter()
             .any(|each| matches!(each.function, Function::First | Function::Last | Function::Join(_))),
-        Operation::Limit(_) => true,
+        Operation::Limit { .. } => true,
         _ => false,
+    }
+}
+
+fn has_map_or_bytes(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(element) => has_map_or_bytes(element.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| has_map_or_bytes(field.data_type())),
+        other => matches!(other, DataType::Map(..) | DataType::Binary),
     }
 }

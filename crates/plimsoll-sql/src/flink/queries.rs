@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::order::goes_by_arrival;
 use super::words::{Word, edit_calls, find, find_within, quoted, renamed, text};
 use super::{Translator, flink_type, refusal};
+use crate::column::Column;
 use crate::error::Result;
-use crate::plan::{Column, Operation, Windowing};
+use crate::plan::{Operation, Windowing};
 use crate::scalar::BoundExpr;
 use crate::table::TableDef;
 

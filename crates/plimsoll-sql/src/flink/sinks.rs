@@ -9,8 +9,8 @@ use sqlparser::ast::Ident;
 use super::sources::path_of;
 use super::words::quoted;
 use super::{Translator, connector_of, extend, flink_type, format_json, kafka, refusal, refuse_option};
+use crate::column::Column;
 use crate::error::Result;
-use crate::plan::Column;
 use crate::table::TableDef;
 
 const DEFAULT_ROLL_BYTES: usize = 128 << 20;

@@ -21,8 +21,8 @@ use super::{
     Translator, connector_of, extend, flink_type, format_json, kafka, refusal, refuse_local_options,
     refuse_option,
 };
-use crate::call::{plain_arguments, upper_name};
 use crate::error::{Result, SqlError};
+use crate::syntax::call::{plain_arguments, upper_name};
 use crate::syntax::{ColumnDef, ColumnKind, CreateTable};
 use crate::table::TableDef;
 
@@ -36,11 +36,12 @@ impl Translator<'_> {
     pub(super) fn source(&mut self, create: &CreateTable, scan: usize) -> Result<()> {
         let name = &create.name.value;
         let Some(table) = self.table(name) else { return Ok(()) };
-        let is_time =
-            |def: &ColumnDef| create.watermark.as_ref().is_some_and(|(time, _)| time.value == def.name.value);
+        let is_time = |def: &ColumnDef| {
+            create.schema.watermark.as_ref().is_some_and(|(time, _)| time.value == def.name.value)
+        };
         let is_decoded = |def: &ColumnDef| !matches!(def.kind, ColumnKind::Computed(_)) || is_time(def);
-        let decoded: Vec<_> = create.columns.iter().filter(|def| is_decoded(def)).collect();
-        let columns = create.columns.iter().zip(&table.columns).filter(|(def, _)| is_decoded(def)).map(|(def, column)| {
+        let decoded: Vec<_> = create.schema.columns.iter().filter(|def| is_decoded(def)).collect();
+        let columns = create.schema.columns.iter().zip(&table.columns).filter(|(def, _)| is_decoded(def)).map(|(def, column)| {
             json!({
                 "name": column.name, "type": flink_type(&column.value.data_type),
                 "is_required": matches!(def.kind, ColumnKind::Physical { nullable: false, .. }),
@@ -57,7 +58,8 @@ impl Translator<'_> {
             step["event_time"] = event_time;
         }
         if self.order.gives_only_versions(scan) {
-            step["primary_key"] = create.primary_key.iter().map(|column| column.value.clone()).collect();
+            step["primary_key"] =
+                create.schema.primary_key.iter().map(|column| column.value.clone()).collect();
         }
         let mut reader = Reader {
             format: Format::JSON,
@@ -98,7 +100,7 @@ impl Translator<'_> {
         self.add(step);
 
         let list = |item: &dyn Fn(&ColumnDef) -> String| {
-            create.columns.iter().map(item).collect::<Vec<_>>().join(", ")
+            create.schema.columns.iter().map(item).collect::<Vec<_>>().join(", ")
         };
         let computed = list(&|def| match &def.kind {
             ColumnKind::Computed(expr) if !is_time(def) => format!("{expr} AS {}", quoted(&def.name.value)),
@@ -126,7 +128,8 @@ impl Translator<'_> {
 }
 
 fn event_time(create: &CreateTable, table: &TableDef, decoded: &[&ColumnDef]) -> Result<Option<Value>> {
-    let Some(((name, watermark), time)) = create.watermark.as_ref().zip(table.event_time.as_ref()) else {
+    let Some(((name, watermark), time)) = create.schema.watermark.as_ref().zip(table.event_time.as_ref())
+    else {
         return Ok(None);
     };
     if time.in_silence == plimsoll_engine::InSilence::RunsOn {
@@ -197,7 +200,7 @@ fn stored(expr: &Expr, create: &CreateTable, decoded: &[&ColumnDef]) -> Option<(
         _ => return None,
     };
     let is_named = |def: &ColumnDef| def.name.value == names[0].value;
-    let mut data_type = match &create.columns.iter().find(|def| is_named(def))?.kind {
+    let mut data_type = match &create.schema.columns.iter().find(|def| is_named(def))?.kind {
         ColumnKind::Computed(expr) => return stored(expr, create, decoded).filter(|_| names.len() == 1),
         ColumnKind::Physical { data_type, .. } | ColumnKind::Metadata { data_type, .. } => data_type,
     };
@@ -301,7 +304,9 @@ mod tests {
              INSERT INTO u SELECT n, m FROM t"
         );
         let environment = Environment {
-            folder,
+            folders: vec![(1, folder)],
+            parameters: &Default::default(),
+            first_line_to_run: 1,
             extensions: &Extensions::default(),
             variable: &|_| None,
             results: &|_| unreachable!(),

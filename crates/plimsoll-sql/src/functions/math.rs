@@ -10,18 +10,25 @@ use datafusion_functions::math;
 
 use super::{Call, Definition};
 use crate::scalar::BoundExpr;
-use crate::scalar::cast::{cast, cast_array};
-use crate::scalar::operators::binary;
+use crate::scalar::cast::{cast_array, cast_plain};
+use crate::scalar::operators::binary_plain;
 use crate::types::{MAX_PRECISION, as_decimal};
+
+/// No number has more on either side of its point.
+const MOST_DIGITS: i32 = 400;
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     ("ABS", 1..=1, absolute),
-    ("SIGN", 1..=1, |call| cast(of_doubles(&call, math::signum())?, &call.number(0)?.data_type)),
-    ("MOD", 2..=2, |call| binary(call.number(0)?, Operator::Modulo, call.number(1)?)),
-    ("CEIL CEILING", 1..=1, |call| round(&call, Rounding::Up)),
+    ("SIGN", 1..=1, |call| cast_plain(of_doubles(&call, math::signum())?, &call.number(0)?.data_type)),
+    ("MOD", 2..=2, |call| binary_plain(call.number(0)?, Operator::Modulo, call.number(1)?)),
+    ("CEIL, CEILING", 1..=1, |call| round(&call, Rounding::Up)),
     ("FLOOR", 1..=1, |call| round(&call, Rounding::Down)),
-    ("ROUND", 1..=2, |call| round(&call, Rounding::Nearest)),
-    ("TRUNCATE", 1..=2, |call| round(&call, Rounding::TowardsZero)),
+    ("ROUND", 1..=2, |call| {
+        call.with_any(&[(1, MOST_DIGITS.into())], |call| round(&call, Rounding::Nearest))
+    }),
+    ("TRUNCATE", 1..=2, |call| {
+        call.with_any(&[(1, MOST_DIGITS.into())], |call| round(&call, Rounding::TowardsZero))
+    }),
     ("PI", 0..=0, |_| Ok(BoundExpr::literal(std::f64::consts::PI.into()))),
     ("E", 0..=0, |_| Ok(BoundExpr::literal(std::f64::consts::E.into()))),
     ("EXP", 1..=1, |call| of_doubles(&call, math::exp())),
@@ -45,7 +52,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     ("LOG", 1..=2, |call| {
         if call.args.len() == 1 { total(&call, |x, _| x.ln()) } else { total(&call, |base, x| x.log(base)) }
     }),
-    ("POWER POW", 2..=2, |call| total(&call, f64::powf)),
+    ("POWER, POW", 2..=2, |call| total(&call, f64::powf)),
 ];
 
 /// That of the least integer wraps, where DataFusion's would fail.
@@ -62,17 +69,13 @@ fn absolute(call: Call) -> Result<BoundExpr, String> {
     }))
 }
 
-fn doubles(call: &Call) -> Result<Vec<BoundExpr>, String> {
-    (0..call.args.len()).map(|index| call.double(index)).collect()
-}
-
 fn of_doubles(call: &Call, function: Arc<ScalarUDF>) -> Result<BoundExpr, String> {
-    Ok(BoundExpr::library(call.name, function, &doubles(call)?, DataType::Float64))
+    Ok(BoundExpr::library(call.name, function, &call.all(Call::double)?, DataType::Float64))
 }
 
 /// A function of the first and last argument that gives NaN outside its domain, where DataFusion's fails.
 fn total(call: &Call, function: fn(f64, f64) -> f64) -> Result<BoundExpr, String> {
-    Ok(BoundExpr::kernel(call.name, &doubles(call)?, DataType::Float64, move |args| {
+    Ok(BoundExpr::kernel(call.name, &call.all(Call::double)?, DataType::Float64, move |args| {
         let (first, last) =
             (args[0].as_primitive::<Float64Type>(), args[args.len() - 1].as_primitive::<Float64Type>());
         Ok(Arc::new(arrow::compute::binary::<_, _, _, Float64Type>(first, last, function)?))
@@ -116,8 +119,12 @@ impl Rounding {
     }
 }
 
+pub(super) fn rounded(value: f64, digits: i32) -> f64 {
+    Rounding::Nearest.of_float(value, digits)
+}
+
 fn round(call: &Call, rounding: Rounding) -> Result<BoundExpr, String> {
-    let (value, digits) = (call.number(0)?, call.constant_integer(1, 0)?.clamp(-400, 400));
+    let (value, digits) = (call.number(0)?, call.constant_integer(1, 0)?.clamp(-MOST_DIGITS, MOST_DIGITS));
     let (name, input) = (format!("{} TO {digits}", call.name), value.data_type.clone());
     let Some((precision, scale)) = as_decimal(&input) else {
         return Ok(BoundExpr::kernel(&name, &[value], input.clone(), move |args| {
@@ -140,7 +147,7 @@ fn round(call: &Call, rounding: Rounding) -> Result<BoundExpr, String> {
         (10i128.checked_pow((scale - digits) as u32), 10i128.saturating_pow((kept - digits) as u32));
     Ok(BoundExpr::kernel(
         &name,
-        &[cast(value, &DataType::Decimal128(precision as u8, scale as i8))?],
+        &[cast_plain(value, &DataType::Decimal128(precision as u8, scale as i8))?],
         result.clone(),
         move |args| {
             let values = args[0].as_primitive::<Decimal128Type>();

@@ -1,52 +1,91 @@
 //! Scalar functions, under Flink's names.
 
+pub(crate) mod arrays;
+mod by_row;
+mod bytes;
+pub(crate) mod clock;
 mod conditional;
 mod date_reader;
-mod json;
+mod fields;
+mod fit;
+pub(crate) mod json;
+mod maps;
 mod math;
+mod moments;
 mod parsing;
+mod patterns;
+mod printf;
+mod random;
 #[cfg(test)]
 mod reference;
+mod search;
 mod strings;
 pub(crate) mod time;
+mod urls;
+mod values;
+mod varying;
+pub(crate) mod window;
 
 use std::ops::RangeInclusive;
 
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use plimsoll_connectors::did_you_mean;
+use plimsoll_engine::Zone;
 
-use crate::query::AGGREGATES;
+pub(crate) use self::fit::fit;
 use crate::scalar::BoundExpr;
-use crate::scalar::cast::cast;
+use crate::scalar::cast::{cast, cast_plain};
+use crate::scalar::literal::as_number;
+use crate::syntax::call::AGGREGATES;
 use crate::types::{TIMESTAMP_MS, type_name};
 
-/// These would give one input more than one answer.
-const UNREPEATABLE: &str = "CURRENT_DATE CURRENT_TIME CURRENT_TIMESTAMP CURRENT_ROW_TIMESTAMP LOCALTIME LOCALTIMESTAMP NOW PROCTIME RAND RAND_INTEGER UUID";
+/// These may be called by their name alone.
+pub(crate) const WITHOUT_BRACKETS: &[&str] = &[
+    "CURRENT_DATE",
+    "CURRENT_TIME",
+    "CURRENT_TIMESTAMP",
+    "LOCALTIME",
+    "LOCALTIMESTAMP",
+    "PI",
+    "CURRENT_DATABASE",
+];
 
 type Build = fn(Call) -> Result<BoundExpr, String>;
 
-/// Names apart by spaces, how many arguments they take, and how a call is built.
+/// Names apart by commas, how many arguments they take, and how a call is built.
 type Definition = (&'static str, RangeInclusive<usize>, Build);
 
 const MANY: usize = usize::MAX;
 
+/// Under the titles that the manual gives them.
+const SECTIONS: &[(&str, &[&[Definition]])] = &[
+    ("Choices", &[conditional::FUNCTIONS]),
+    ("Numbers", &[math::FUNCTIONS]),
+    ("Strings", &[strings::FUNCTIONS, search::FUNCTIONS, printf::FUNCTIONS]),
+    ("Regular expressions", &[patterns::FUNCTIONS]),
+    ("Bytes, hashes and URLs", &[bytes::FUNCTIONS, urls::FUNCTIONS]),
+    ("Dates and times", &[time::FUNCTIONS]),
+    ("The clock and chance", &[clock::FUNCTIONS, random::FUNCTIONS]),
+    ("Arrays", &[arrays::FUNCTIONS]),
+    ("Maps and rows", &[maps::FUNCTIONS]),
+    ("JSON", &[json::reading::FUNCTIONS, json::FUNCTIONS]),
+    ("About a value", &[values::FUNCTIONS]),
+];
+
 fn definitions() -> impl Iterator<Item = &'static Definition> {
-    [conditional::FUNCTIONS, math::FUNCTIONS, strings::FUNCTIONS, time::FUNCTIONS].into_iter().flatten()
+    SECTIONS.iter().flat_map(|(_, tables)| tables.iter().copied().flatten())
+}
+
+/// Those of the aggregates too.
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    let scalars = definitions().flat_map(|(names, ..)| names.split(", "));
+    scalars.chain(AGGREGATES.iter().copied()).chain(["CURRENT_WATERMARK"])
 }
 
 fn definition(name: &str) -> Result<&'static Definition, String> {
-    if UNREPEATABLE.split(' ').any(|known| known == name) {
-        return Err(format!("{name} is not supported, since a job gives the same answer on every run"));
-    }
-    definitions().find(|(names, ..)| names.split(' ').any(|known| known == name)).ok_or_else(|| {
-        let scalars = definitions().flat_map(|(names, ..)| names.split(' '));
-        let known = scalars.chain(AGGREGATES.iter().copied()).chain(["CURRENT_WATERMARK"]);
-        match name {
-            "ROW" => "making a ROW is not supported".into(),
-            _ => format!("unknown function {name}{}", did_you_mean(name, known)),
-        }
-    })
+    let found = definitions().find(|(names, ..)| names.split(", ").any(|known| known == name));
+    found.ok_or_else(|| format!("unknown function {name}{}", did_you_mean(name, names())))
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
@@ -54,7 +93,17 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
 }
 
 /// `name` is in upper case.
-pub(crate) fn call(name: &str, args: Vec<BoundExpr>) -> Result<BoundExpr, String> {
+pub(crate) fn call(name: &str, args: Vec<BoundExpr>, zone: Zone) -> Result<BoundExpr, String> {
+    call_with(name, args, Vec::new(), zone)
+}
+
+/// The same, with the clauses of a JSON function.
+pub(crate) fn call_with(
+    name: &str,
+    args: Vec<BoundExpr>,
+    clauses: Vec<(String, BoundExpr)>,
+    zone: Zone,
+) -> Result<BoundExpr, String> {
     let (names, counts, build) = definition(name)?;
     if !counts.contains(&args.len()) {
         let wanted = match (*counts.start(), *counts.end()) {
@@ -64,16 +113,48 @@ pub(crate) fn call(name: &str, args: Vec<BoundExpr>) -> Result<BoundExpr, String
         };
         return Err(format!("{name} takes {wanted} argument(s), not {}", args.len()));
     }
-    build(Call { name: names.split(' ').next().unwrap_or(names), args })
+    build(Call { name: names.split(", ").next().unwrap_or(names), args, clauses, zone })
 }
 
 /// A call's arguments, to be taken as the types that the function wants.
+#[derive(Clone)]
 pub(crate) struct Call {
     name: &'static str,
     args: Vec<BoundExpr>,
+    clauses: Vec<(String, BoundExpr)>,
+    zone: Zone,
 }
 
 impl Call {
+    fn of(name: &'static str, args: Vec<BoundExpr>, zone: Zone) -> Self {
+        Self { name, args, clauses: Vec::new(), zone }
+    }
+
+    fn clause(&self, name: &str) -> Option<&BoundExpr> {
+        self.clauses.iter().find(|(known, _)| known == name).map(|(_, value)| value)
+    }
+
+    /// The words of a clause, such as the `NULL` of `NULL ON ERROR`.
+    fn words_of(&self, name: &str) -> Option<&str> {
+        self.clause(name)?.constant()?.try_as_str()?
+    }
+
+    /// With its clauses, which tell it from other calls of the same arguments.
+    fn full_name(&self) -> String {
+        self.clauses
+            .iter()
+            .fold(self.name.into(), |so_far, (name, value)| format!("{so_far} {name} {}", value.text))
+    }
+
+    /// Calls another function.
+    fn other(&self, name: &str, args: impl Into<Vec<BoundExpr>>) -> Result<BoundExpr, String> {
+        call(name, args.into(), self.zone)
+    }
+
+    fn all(&self, take: fn(&Self, usize) -> Result<BoundExpr, String>) -> Result<Vec<BoundExpr>, String> {
+        (0..self.args.len()).map(|index| take(self, index)).collect()
+    }
+
     fn checked(
         &self,
         index: usize,
@@ -82,6 +163,7 @@ impl Call {
     ) -> Result<BoundExpr, String> {
         match &self.args[index] {
             arg if fits(&arg.data_type) || arg.data_type == DataType::Null => Ok(arg.clone()),
+            arg if fits(&as_number(arg.clone()).data_type) => Ok(as_number(arg.clone())),
             arg => Err(format!(
                 "argument {} of {} must be {wanted}, not {}",
                 index + 1,
@@ -92,15 +174,18 @@ impl Call {
     }
 
     fn string(&self, index: usize) -> Result<BoundExpr, String> {
-        cast(self.checked(index, "a string", |data_type| *data_type == DataType::Utf8)?, &DataType::Utf8)
+        cast_plain(
+            self.checked(index, "a string", |data_type| *data_type == DataType::Utf8)?,
+            &DataType::Utf8,
+        )
     }
 
     fn strings(&self) -> Result<Vec<BoundExpr>, String> {
-        (0..self.args.len()).map(|index| self.string(index)).collect()
+        self.all(Self::string)
     }
 
     fn integer(&self, index: usize) -> Result<BoundExpr, String> {
-        cast(self.checked(index, "an integer", DataType::is_integer)?, &DataType::Int64)
+        cast_plain(self.checked(index, "an integer", DataType::is_integer)?, &DataType::Int64)
     }
 
     fn number(&self, index: usize) -> Result<BoundExpr, String> {
@@ -109,7 +194,7 @@ impl Call {
     }
 
     fn double(&self, index: usize) -> Result<BoundExpr, String> {
-        cast(self.number(index)?, &DataType::Float64)
+        cast_plain(self.number(index)?, &DataType::Float64)
     }
 
     /// A timestamp of any precision. A date or a string is taken for one.
@@ -119,7 +204,7 @@ impl Call {
         };
         match self.checked(index, "a timestamp", fits)? {
             time @ BoundExpr { data_type: DataType::Timestamp(..), .. } => Ok(time),
-            other => cast(other, &TIMESTAMP_MS),
+            other => cast(other, &TIMESTAMP_MS, self.zone),
         }
     }
 
@@ -133,9 +218,12 @@ impl Call {
     }
 
     fn constant_integer(&self, index: usize, default: i32) -> Result<i32, String> {
-        match self.args.get(index).map(BoundExpr::constant) {
+        let number = self.args.get(index).map(|_| self.integer(index)).transpose()?;
+        match number.as_ref().map(BoundExpr::constant) {
             None => Ok(default),
-            Some(Some(&ScalarValue::Int32(Some(value)))) => Ok(value),
+            Some(Some(&ScalarValue::Int64(Some(value)))) => {
+                Ok(value.clamp(i32::MIN.into(), i32::MAX.into()) as i32)
+            }
             Some(_) => Err(format!("argument {} of {} must be a constant INT", index + 1, self.name)),
         }
     }

@@ -14,7 +14,6 @@ use super::date_reader::{DateReader, JdbcReader, Reading, Rules};
 use crate::scalar::cast::{cast, convert};
 use crate::scalar::{BoundExpr, time_text};
 use crate::types::TIMESTAMP_MS;
-use crate::zone::job_zone;
 
 pub(super) const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
 const DAY_MS: i64 = 86_400_000;
@@ -39,7 +38,7 @@ fn timestamps(
         let times = args[0].as_string::<i32>().iter().map(|text| read(text?));
         arrow_cast(&times.collect::<Int64Array>(), &TIMESTAMP_MS)
     });
-    times.saved_as(saved_name, args)
+    times.saved_as(saved_name)
 }
 
 /// For a call with no pattern: ISO 8601, or else the default pattern.
@@ -67,12 +66,12 @@ fn by_lenient_pattern(call: &Call, zone: Zone) -> Result<(BoundExpr, Zone), Stri
     let has_short_year = pattern.replace("yyyy", "").contains('y');
     let saved_name = if has_short_year { "TO_TIMESTAMP FROM 1970" } else { "TO_TIMESTAMP" };
     let read = move |text: &str| Some(instant_ms(reader.read(text)?, zone));
-    Ok((timestamps("LENIENT TO_TIMESTAMP", saved_name, &call.strings()?, read), zone))
+    Ok((timestamps(&format!("LENIENT TO_TIMESTAMP IN {zone}"), saved_name, &call.strings()?, read), zone))
 }
 
 pub(super) fn to_timestamp(call: Call) -> Result<BoundExpr, String> {
     if call.args.len() == 1 {
-        return convert(call.string(0)?, &TIMESTAMP_MS, true);
+        return convert(call.string(0)?, &TIMESTAMP_MS, true, call.zone);
     }
     let (reader, fallback) =
         (DateReader::new(&call.constant_string(1, "")?, Rules::Strict)?, JdbcReader::new()?);
@@ -88,12 +87,15 @@ pub(super) fn to_date(call: Call) -> Result<BoundExpr, String> {
         }),
         _ => by_lenient_pattern(&call, Zone::Utc)?.0,
     };
-    cast(time, &DataType::Date32)
+    cast(time, &DataType::Date32, call.zone)
 }
 
 /// The least BIGINT where the text does not fit, as Flink documents.
 pub(super) fn unix_timestamp(call: Call) -> Result<BoundExpr, String> {
-    let (instant, zone) = match (call.args.len(), job_zone()) {
+    if call.args.is_empty() {
+        return super::fields::extract("EPOCH", BoundExpr::clock(), call.zone);
+    }
+    let (instant, zone) = match (call.args.len(), call.zone) {
         (1, zone) => {
             let reader = default_reader()?;
             let read = move |text: &str| Some(instant_ms(reader(text)?, zone));
@@ -142,7 +144,7 @@ mod tests {
         let text_of = |name, pattern: Option<&str>| {
             let column = BoundExpr::column(0, DataType::Utf8, "t.s".into());
             let args = [column].into_iter().chain(pattern.map(|pattern| BoundExpr::literal(pattern.into())));
-            call(name, args.collect()).unwrap().text
+            call(name, args.collect(), Zone::Utc).unwrap().text
         };
         assert_eq!(text_of("TO_DATE", None), "CAST AS DATE(TRY_CAST AS TIMESTAMP(3)(t.s))");
         assert_eq!(text_of("TO_DATE", Some("yy")), "CAST AS DATE(TO_TIMESTAMP FROM 1970(t.s, 'yy'))");

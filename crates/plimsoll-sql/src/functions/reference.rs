@@ -3,8 +3,8 @@
 use std::fmt::Write;
 use std::ops::RangeInclusive;
 
-use super::{MANY, conditional, math, strings, time};
-use crate::query::AGGREGATES;
+use super::{MANY, SECTIONS};
+use crate::syntax::call::AGGREGATES;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/functions.md");
 
@@ -17,104 +17,7 @@ from one. An argument in *italics* must be a constant. [SQL](sql.md) has the ope
 ";
 
 /// On each line a function's first name, its arguments, and what it gives.
-const MEANINGS: &str = "\
-COALESCE | value, ... | the first that is not NULL
-IFNULL | value, otherwise | `otherwise` if the value is NULL
-IF | condition, then, otherwise | `otherwise` if the condition is false or NULL
-NULLIF | value, other | NULL if they are equal, or else the first
-GREATEST | value, ... | the greatest
-LEAST | value, ... | the least
-CARDINALITY | array | the number of elements
-ABS | number | the number without its sign
-SIGN | number | -1, 0 or 1, of the number's type
-MOD | number, divisor | the remainder, with the sign of the number
-CEIL | number | rounded up. `CEIL(time TO unit)` rounds a time
-FLOOR | number | rounded down. `FLOOR(time TO unit)` rounds a time
-ROUND | number [, *digits*] | rounded, with halves away from zero. Digits may be negative
-TRUNCATE | number [, *digits*] | rounded towards zero
-PI |  | π
-E |  | the base of natural logarithms
-EXP | number | e to that power
-SIN | radians | the sine
-COS | radians | the cosine
-TAN | radians | the tangent
-COT | radians | the cotangent
-ASIN | number | the arc sine, in radians
-ACOS | number | the arc cosine, in radians
-ATAN | number | the arc tangent, in radians
-ATAN2 | y, x | the angle of that point, in radians
-SINH | number | the hyperbolic sine
-COSH | number | the hyperbolic cosine
-TANH | number | the hyperbolic tangent
-DEGREES | radians | the angle in degrees
-RADIANS | degrees | the angle in radians
-SQRT | number | the square root; NaN below zero
-LN | number | the natural logarithm
-LOG2 | number | the logarithm to base 2
-LOG10 | number | the logarithm to base 10
-LOG | [base, ] number | the logarithm, natural by default
-POWER | number, exponent | the power, as a `DOUBLE`
-UPPER | text | in upper case
-LOWER | text | in lower case
-INITCAP | text | with each word capitalised, and the rest in lower case
-REVERSE | text | backwards
-BTRIM | text [, characters] | without spaces, or those characters, at its ends. Also `TRIM(BOTH characters FROM text)`
-LTRIM | text [, characters] | the same at its start. Also `TRIM(LEADING ...)`
-RTRIM | text [, characters] | the same at its end. Also `TRIM(TRAILING ...)`
-REPLACE | text, part, replacement | with every such part replaced
-CHAR_LENGTH | text | the number of characters
-ASCII | text | the code of the first character; 0 if there is none
-INSTR | text, part | the place of the part; 0 if it is not there
-LOCATE | part, text | the same. `POSITION` is written `POSITION(part IN text)`
-STARTSWITH | text, part | whether it starts so
-ENDSWITH | text, part | whether it ends so
-CONCAT | text, ... | end to end
-CONCAT_WS | separator, text, ... | with the separator between. NULL texts are left out
-SUBSTRING | text, start [, length] | a part. A negative start counts from the end. Also `SUBSTRING(text FROM start FOR length)`
-LEFT | text, length | the first characters
-RIGHT | text, length | the last characters
-LPAD | text, length, padding | padded on the left, or cut, to that length
-RPAD | text, length, padding | padded on the right, or cut, to that length
-REPEAT | text, times | repeated
-CHR | code | the character with that code, modulo 256
-SPLIT_INDEX | text, separator, index | one of the pieces, counted from zero; NULL if there is none
-REGEXP | text, *pattern* | whether the regular expression is found in it
-REGEXP_EXTRACT | text, *pattern* [, group] | the first match, or a group of it; NULL if there is none
-REGEXP_REPLACE | text, *pattern*, replacement | with every match replaced. The replacement is plain text
-JSON_VALUE | text, *path* | the string, number or boolean at a path such as `'$.a[0].b'`, `'$[\"a.b\"]'` or `'$[-1]'`, as a string; or NULL. A wildcard, slice, filter or function in the path is refused
-TO_TIMESTAMP_LTZ | value [, *form*] | the instant of a number since 1970 (form 0 for seconds, 3 for milliseconds), or of a text and its date pattern
-TO_TIMESTAMP | text [, *pattern*] | the timestamp; NULL if the text fits neither the pattern nor `yyyy-MM-dd[ HH:mm:ss[.S]]`. 30 February is that month's last day, and 24:00:00 starts the next day
-TO_DATE | text [, *pattern*] | the date; NULL if the text does not fit. With a pattern it is read as by `UNIX_TIMESTAMP`. With none, `2023-01` and `2023` are 1 January
-UNIX_TIMESTAMP | text [, *pattern*] | the seconds since 1970; the least `BIGINT` if the start of the text does not fit. The rest is passed over, and a field that is too large rolls over: 30 February is in March
-DATE_FORMAT | time, *pattern* | as text. A string is read as by `UNIX_TIMESTAMP`, and gives NULL if it does not fit
-FROM_UNIXTIME | seconds [, *pattern*] | that time since 1970, as text
-CONVERT_TZ | text, *from*, *to* | a `yyyy-MM-dd HH:mm:ss` in one time zone, as it reads in another; or NULL. The text is read as by `UNIX_TIMESTAMP`
-TIMESTAMPADD | *unit*, count, time | that many units later
-TIMESTAMPDIFF | *unit*, from, to | the whole units between
-YEAR | time | the year. Also `EXTRACT(YEAR FROM time)`, and likewise for the other fields
-QUARTER | time | 1 to 4
-MONTH | time | 1 to 12
-WEEK | time | the ISO week, 1 to 53
-DAYOFYEAR | time | 1 to 366
-DAYOFMONTH | time | 1 to 31
-DAYOFWEEK | time | 1 for Sunday to 7 for Saturday
-HOUR | time | 0 to 23. This and the next two also take a `TIME`
-MINUTE | time | 0 to 59
-SECOND | time | 0 to 59
-COUNT | value | the values that are not NULL. `COUNT(*)` counts rows
-SUM | number | the sum. That of integers has their type, and wraps
-AVG | number | the mean. That of integers is an integer
-MIN | value | the least
-MAX | value | the greatest
-FIRST_VALUE | value | the first to arrive, or with `OVER` the first in the frame
-LAST_VALUE | value | the last to arrive, or with `OVER` the last in the frame
-LISTAGG | text [, *separator*] | the texts in order, with commas or the separator between
-STDDEV | number | `STDDEV_SAMP`
-STDDEV_POP | number | the standard deviation of a population
-STDDEV_SAMP | number | the standard deviation of a sample; NULL for one value
-VARIANCE | number | `VAR_SAMP`
-VAR_POP | number | the variance of a population
-VAR_SAMP | number | the variance of a sample; NULL for one value";
+const MEANINGS: &str = include_str!("meanings.txt");
 
 fn counts_of(arguments: &str) -> RangeInclusive<usize> {
     let named = arguments.split(',').filter(|argument| argument.contains(char::is_alphabetic)).count();
@@ -124,29 +27,27 @@ fn counts_of(arguments: &str) -> RangeInclusive<usize> {
 fn section(page: &mut String, title: &str, functions: Vec<(&str, Option<&RangeInclusive<usize>>)>) {
     writeln!(page, "\n## {title}\n\n| name | arguments | gives |\n|---|---|---|").unwrap();
     for (names, counts) in functions {
-        let name = names.split(' ').next().unwrap();
+        let name = names.split(", ").next().unwrap();
         let line = MEANINGS.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" | "));
         let line = line.unwrap_or_else(|| panic!("{name} needs a line in MEANINGS"));
         let described = counts_of(line.split_once(" | ").unwrap().0);
         assert!(counts.is_none_or(|counts| *counts == described), "{name} takes {counts:?} arguments");
-        writeln!(page, "| `{}` | {line} |", names.replace(' ', "`, `")).unwrap();
+        writeln!(page, "| `{}` | {line} |", names.replace(", ", "`, `")).unwrap();
     }
 }
 
 #[test]
 fn the_page_of_functions_is_up_to_date() {
     let mut page = PREFACE.to_owned();
-    let scalars = [
-        ("Choices and arrays", conditional::FUNCTIONS),
-        ("Numbers", math::FUNCTIONS),
-        ("Strings", strings::FUNCTIONS),
-        ("Dates and times", time::FUNCTIONS),
-    ];
-    assert_eq!(scalars.iter().map(|(_, table)| table.len()).sum::<usize>(), super::definitions().count());
-    for (title, table) in scalars {
-        section(&mut page, title, table.iter().map(|(names, counts, _)| (*names, Some(counts))).collect());
+    for (title, tables) in SECTIONS {
+        section(
+            &mut page,
+            title,
+            tables.iter().copied().flatten().map(|(names, counts, _)| (*names, Some(counts))).collect(),
+        );
     }
-    let title = "Aggregates\n\nThey pass over NULLs. Of no values `COUNT` gives 0, and the others NULL.";
+    let title =
+        "Aggregates\n\nUnless their lines say otherwise, they pass over NULLs, and give NULL for no values.";
     section(&mut page, title, AGGREGATES.iter().map(|name| (*name, None)).collect());
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(PAGE, &page).unwrap();

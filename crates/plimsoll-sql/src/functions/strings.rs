@@ -3,31 +3,22 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, StringBuilder};
-use arrow::datatypes::{DataType, Int64Type};
-use arrow::error::ArrowError;
+use arrow::datatypes::DataType;
 use datafusion_expr::{Operator, ScalarUDF};
 use datafusion_functions::{string, unicode};
-use regex::Regex;
 
-use super::json::JsonPath;
+use super::by_row::{Made, affordable, affordable_replacement, by_row, values_by_row};
 use super::{Call, Definition, MANY};
-use crate::scalar::BoundExpr;
 use crate::scalar::cast::cast;
-use crate::scalar::operators::balanced;
-
-/// A string that one row's value would make longer than this rejects the row.
-const MAX_MADE_BYTES: usize = 16 << 20;
-
-/// One row's string, NULL, or the reason to reject the row.
-type Made<'t> = Result<Option<Cow<'t, str>>, String>;
+use crate::scalar::operators::{balanced, binary_plain, only_if};
+use crate::scalar::{BoundExpr, nested};
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     ("UPPER", 1..=1, |call| of_strings(&call, string::upper(), DataType::Utf8)),
     ("LOWER", 1..=1, |call| of_strings(&call, string::lower(), DataType::Utf8)),
     ("INITCAP", 1..=1, |call| of_strings(&call, unicode::initcap(), DataType::Utf8)),
     ("REVERSE", 1..=1, |call| of_strings(&call, unicode::reverse(), DataType::Utf8)),
-    ("BTRIM TRIM", 1..=2, |call| of_strings(&call, string::btrim(), DataType::Utf8)),
+    ("BTRIM, TRIM", 1..=2, |call| of_strings(&call, string::btrim(), DataType::Utf8)),
     ("LTRIM", 1..=2, |call| of_strings(&call, string::ltrim(), DataType::Utf8)),
     ("RTRIM", 1..=2, |call| of_strings(&call, string::rtrim(), DataType::Utf8)),
     ("REPLACE", 3..=3, |call| {
@@ -36,27 +27,16 @@ pub(super) const FUNCTIONS: &[Definition] = &[
             Ok(Some(replace(texts[0], texts[1], texts[2])))
         })
     }),
-    ("CHAR_LENGTH CHARACTER_LENGTH", 1..=1, |call| {
+    ("CHAR_LENGTH, CHARACTER_LENGTH", 1..=1, |call| {
         of_strings(&call, unicode::character_length(), DataType::Int32)
     }),
     ("ASCII", 1..=1, |call| of_strings(&call, string::ascii(), DataType::Int32)),
-    ("INSTR", 2..=2, |call| of_strings(&call, unicode::strpos(), DataType::Int32)),
-    ("LOCATE POSITION", 2..=2, |call| {
-        Ok(BoundExpr::library(
-            call.name,
-            unicode::strpos(),
-            &[call.string(1)?, call.string(0)?],
-            DataType::Int32,
-        ))
-    }),
-    ("STARTSWITH", 2..=2, |call| of_strings(&call, string::starts_with(), DataType::Boolean)),
-    ("ENDSWITH", 2..=2, |call| of_strings(&call, string::ends_with(), DataType::Boolean)),
     ("CONCAT", 1..=MANY, |call| {
-        let parts = call.args.into_iter().map(|part| cast(part, &DataType::Utf8));
-        balanced(&parts.collect::<Result<Vec<_>, _>>()?, Operator::StringConcat)
+        let parts = call.args.into_iter().map(|part| cast(part, &DataType::Utf8, call.zone));
+        balanced(&parts.collect::<Result<Vec<_>, _>>()?, Operator::StringConcat).ok_or_else(String::new)
     }),
     ("CONCAT_WS", 2..=MANY, |call| of_strings(&call, string::concat_ws(), DataType::Utf8)),
-    ("SUBSTRING SUBSTR", 2..=3, |call| {
+    ("SUBSTRING, SUBSTR", 2..=3, |call| {
         by_row(&call, "sii", |texts, numbers| Ok(substring(texts[0], numbers[0], numbers.get(1).copied())))
     }),
     ("LEFT", 2..=2, |call| {
@@ -84,7 +64,13 @@ pub(super) const FUNCTIONS: &[Definition] = &[
             }))
         })
     }),
-    ("SPLIT_INDEX", 3..=3, |call| {
+    ("SPLIT_INDEX", 3..=3, |mut call| {
+        if call.args[1].data_type.is_integer() {
+            let is =
+                |op, bound: i32| binary_plain(call.args[1].clone(), op, BoundExpr::literal(bound.into()));
+            let is_code = binary_plain(is(Operator::Gt, 0)?, Operator::And, is(Operator::Lt, 256)?)?;
+            call.args[1] = only_if(is_code, call.other("CHR", &call.args[1..2])?);
+        }
         by_row(&call, "ssi", |texts, numbers| {
             let index = usize::try_from(numbers[0]).ok().filter(|_| !texts[0].is_empty());
             let piece = index.and_then(|index| match texts[1] {
@@ -95,88 +81,56 @@ pub(super) const FUNCTIONS: &[Definition] = &[
             Ok(piece.map(Into::into))
         })
     }),
-    ("REGEXP", 2..=2, |call| {
-        let regex = regex_of(&call)?;
-        Ok(BoundExpr::kernel(call.name, &call.strings()?, DataType::Boolean, move |args| {
-            Ok(Arc::new(BooleanArray::from_unary(args[0].as_string::<i32>(), |text| regex.is_match(text))))
-        }))
-    }),
-    ("REGEXP_EXTRACT", 2..=3, |call| {
-        let regex = regex_of(&call)?;
-        by_row_with(&call, "ssi", regex.capture_locations(), move |groups, texts, numbers| {
-            let group = numbers.first().map_or(0, |&group| group as usize);
-            let found = regex.captures_read(groups, texts[0]).and_then(|_| groups.get(group));
-            Ok(found.map(|(start, end)| texts[0][start..end].into()))
+    ("SPLIT", 2..=2, |call| {
+        values_by_row(&call, "ss", |texts, _| {
+            let pieces: Vec<&str> = match texts[1] {
+                _ if texts[0].is_empty() => Vec::new(),
+                "" => texts[0].split_inclusive(|_| true).collect(),
+                separator => texts[0].split(separator).collect(),
+            };
+            Ok(Some(Vec::from_iter(pieces.into_iter().map(|piece| Some(piece.to_owned())))))
         })
     }),
-    ("REGEXP_REPLACE", 3..=3, |call| {
-        let regex = regex_of(&call)?;
-        by_row(&call, "sss", move |texts, _| {
-            affordable_replacement(texts[0], texts[2], || regex.find_iter(texts[0]).count())?;
-            Ok(Some(regex.replace_all(texts[0], regex::NoExpand(texts[2]))))
+    ("OVERLAY", 3..=4, |call| {
+        by_row(&call, "ssii", |texts, numbers| {
+            let (start, len) =
+                (numbers[0], numbers.get(1).copied().unwrap_or(texts[1].chars().count() as i64));
+            if !(1..=texts[0].chars().count() as i64).contains(&start) {
+                return Ok(Some(texts[0].into()));
+            }
+            let rest = substring(texts[0], start.saturating_add(len), None).filter(|_| len > 0);
+            Ok(Some(
+                [substring(texts[0], 1, Some(start - 1)), Some(texts[1].into()), rest]
+                    .into_iter()
+                    .flatten()
+                    .collect::<String>()
+                    .into(),
+            ))
         })
     }),
-    ("JSON_VALUE", 2..=2, json_value),
+    ("TRANSLATE", 3..=3, |mut call| {
+        for index in 1..3 {
+            call.args[index] =
+                call.other("COALESCE", [call.string(index)?, BoundExpr::literal("".into())])?;
+        }
+        by_row(&call, "sss", |texts, _| {
+            let partner = |c: char| {
+                texts[1].chars().position(|from| from == c).map_or(Some(c), |at| texts[2].chars().nth(at))
+            };
+            Ok(Some(texts[0].chars().filter_map(partner).collect()))
+        })
+    }),
+    ("ELT", 2..=MANY, |call| {
+        nested::element(nested::array(call.args[1..].into(), call.zone)?, call.integer(0)?, call.zone)
+    }),
 ];
 
-fn of_strings(call: &Call, function: Arc<ScalarUDF>, result: DataType) -> Result<BoundExpr, String> {
+pub(super) fn of_strings(
+    call: &Call,
+    function: Arc<ScalarUDF>,
+    result: DataType,
+) -> Result<BoundExpr, String> {
     Ok(BoundExpr::library(call.name, function, &call.strings()?, result))
-}
-
-/// A function whose edge cases are Flink's own. `shape` has `s` for each string argument and `i` for each
-/// integer. The result is NULL if any argument is.
-fn by_row(
-    call: &Call,
-    shape: &str,
-    function: impl for<'t> Fn(&[&'t str], &[i64]) -> Made<'t> + Send + Sync + 'static,
-) -> Result<BoundExpr, String> {
-    by_row_with(call, shape, (), move |(), texts, numbers| function(texts, numbers))
-}
-
-/// The same, with a copy of `scratch` for each batch.
-fn by_row_with<S: Clone + Send + Sync + 'static>(
-    call: &Call,
-    shape: &str,
-    scratch: S,
-    function: impl for<'t> Fn(&mut S, &[&'t str], &[i64]) -> Made<'t> + Send + Sync + 'static,
-) -> Result<BoundExpr, String> {
-    let kinds = shape.chars().take(call.args.len()).enumerate();
-    let args = kinds.map(|(index, kind)| if kind == 's' { call.string(index) } else { call.integer(index) });
-    let args = args.collect::<Result<Vec<_>, _>>()?;
-    Ok(BoundExpr::kernel_of_short_constants(call.name, &args, DataType::Utf8, move |args| {
-        let mut scratch = scratch.clone();
-        let strings = each_row(args, &mut |texts, numbers| function(&mut scratch, texts, numbers));
-        Ok(Arc::new(strings.map_err(ArrowError::ComputeError)?))
-    }))
-}
-
-fn each_row(
-    args: &[ArrayRef],
-    function: &mut dyn for<'t> FnMut(&[&'t str], &[i64]) -> Made<'t>,
-) -> Result<StringArray, String> {
-    let rows = args.iter().map(|arg| arg.len()).find(|&len| len != 1).unwrap_or(1);
-    let text_columns: Vec<_> = args.iter().filter_map(|arg| arg.as_string_opt::<i32>()).collect();
-    let number_columns: Vec<_> = args.iter().filter_map(|arg| arg.as_primitive_opt::<Int64Type>()).collect();
-    let nulls: Vec<_> = args.iter().filter_map(|arg| arg.nulls()).collect();
-    let (mut texts, mut numbers) = (vec![""; text_columns.len()], vec![0; number_columns.len()]);
-    let mut strings = StringBuilder::with_capacity(rows, 16 * rows);
-    for row in 0..rows {
-        let at = |len: usize| row.min(len - 1);
-        if nulls.iter().any(|nulls| nulls.is_null(at(nulls.len()))) {
-            strings.append_null();
-            continue;
-        }
-        texts.iter_mut().zip(&text_columns).for_each(|(text, column)| *text = column.value(at(column.len())));
-        for (number, column) in numbers.iter_mut().zip(&number_columns) {
-            *number = column.value(at(column.len()));
-        }
-        let made = function(&texts, &numbers)?;
-        if strings.values_slice().len() + made.as_deref().map_or(0, str::len) > i32::MAX as usize {
-            return Err("the strings of one batch would be longer than 2 GB".into());
-        }
-        strings.append_option(made);
-    }
-    Ok(strings.finish())
 }
 
 /// The standard library sets up a search for each call, which costs more than a short text's scan.
@@ -220,20 +174,6 @@ fn substring(text: &str, start: i64, len: Option<i64>) -> Option<Cow<'_, str>> {
     Some(rest[..offset(rest, len)].into())
 }
 
-fn affordable(count: i64, bytes_each: usize) -> Result<usize, String> {
-    let count =
-        Some(count.max(0) as usize).filter(|count| count.saturating_mul(bytes_each) <= MAX_MADE_BYTES);
-    count.ok_or_else(|| format!("the string would be longer than {} MB", MAX_MADE_BYTES >> 20))
-}
-
-/// Matches are counted only if there could be too many.
-fn affordable_replacement(text: &str, new: &str, matches: impl Fn() -> usize) -> Result<(), String> {
-    if (text.len() + 1).saturating_mul(new.len()) > MAX_MADE_BYTES {
-        affordable(matches() as i64, new.len())?;
-    }
-    Ok(())
-}
-
 fn pad(text: &str, len: i64, padding: &str, on_left: bool) -> Made<'static> {
     if len < 0 || padding.is_empty() {
         return Ok(None);
@@ -242,31 +182,6 @@ fn pad(text: &str, len: i64, padding: &str, on_left: bool) -> Made<'static> {
     let (kept, fill) =
         (text.chars().take(len), padding.chars().cycle().take(len.saturating_sub(text.chars().count())));
     Ok(Some(if on_left { fill.chain(kept).collect() } else { kept.chain(fill).collect() }))
-}
-
-/// As in Java, `\d`, `\s` and `\w` are of ASCII only.
-fn regex_of(call: &Call) -> Result<Regex, String> {
-    let (pattern, mut translated) = (call.constant_string(1, "")?, String::new());
-    let mut characters = pattern.chars();
-    while let Some(c) = characters.next() {
-        let escaped = if c == '\\' { characters.next() } else { None };
-        let classes = [('d', "digit"), ('s', "space"), ('w', "word")];
-        match classes.iter().find(|(letter, _)| Some(*letter) == escaped.map(|c| c.to_ascii_lowercase())) {
-            Some((letter, class)) => {
-                translated += &format!("[[:{}{class}:]]", if escaped == Some(*letter) { "" } else { "^" })
-            }
-            None => translated.extend([c].into_iter().chain(escaped)),
-        }
-    }
-    // The message quotes the pattern, so it comes from the one that was written.
-    Regex::new(&pattern)
-        .and_then(|_| Regex::new(&translated))
-        .map_err(|error| format!("bad regular expression: {error}"))
-}
-
-fn json_value(call: Call) -> Result<BoundExpr, String> {
-    let path = JsonPath::new(&call.constant_string(1, "")?)?;
-    by_row(&call, "ss", move |texts, _| Ok(path.value_in(texts[0]).map(Cow::Owned)))
 }
 
 #[cfg(test)]

@@ -1,39 +1,51 @@
 //! Functions of dates and times.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, StringBuilder};
+use arrow::array::{AsArray, Int64Array, StringBuilder};
 use arrow::compute::cast as arrow_cast;
-use arrow::datatypes::{DataType, Int64Type, Time32MillisecondType, TimeUnit, TimestampMillisecondType};
-use arrow::error::ArrowError;
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use chrono::{Datelike, Months, NaiveDateTime};
 use datafusion_common::ScalarValue;
 use datafusion_expr::Operator;
 use plimsoll_connectors::text::{DatePattern, PatternPart, pattern_parts};
 use plimsoll_engine::{EVENT_TIME_RANGE_MS, Zone};
 
 use super::date_reader::Rules;
+use super::fields::field_of_same_name;
+pub(crate) use super::fields::{extract, truncate};
+use super::moments::{counts_of, floor_div, millis, moment, moments};
 use super::parsing::{self, DEFAULT_PATTERN};
-use super::{Call, Definition};
+use super::{Build, Call, Definition};
 use crate::scalar::BoundExpr;
-use crate::scalar::cast::{cast, units_per_second};
+use crate::scalar::cast::cast_plain;
 use crate::scalar::literal::Unit;
-use crate::scalar::operators::binary;
-use crate::types::{TIMESTAMP_MS, instant};
-use crate::zone::{as_instant, on_the_clock, zone_of};
+use crate::scalar::operators::{binary, binary_plain, case};
+use crate::scalar::zone::{as_instant, on_the_clock, zone_of};
+use crate::types::instant;
 
 pub(super) const FUNCTIONS: &[Definition] = &[
-    ("TO_TIMESTAMP_LTZ", 1..=2, to_timestamp_ltz),
-    ("TO_TIMESTAMP", 1..=2, parsing::to_timestamp),
-    ("TO_DATE", 1..=2, parsing::to_date),
-    ("UNIX_TIMESTAMP", 1..=2, parsing::unix_timestamp),
-    ("DATE_FORMAT", 2..=2, |call| match call.args[0].data_type {
-        DataType::Utf8 => format(&call, parsing::time_to_format(call.string(0)?)?, Rules::Lenient),
-        _ => format(&call, call.timestamp(0)?, Rules::Strict),
+    ("TO_TIMESTAMP_LTZ", 1..=3, |call| match call.args[0].data_type {
+        DataType::Utf8 => with_pattern(call, |call| {
+            call.with_any_or(&[(2, "UTC".into())], Some(ScalarValue::Null), instant_in_text)
+        }),
+        _ => call.with_any(&[(1, 3.into())], instant_of_number),
     }),
-    ("FROM_UNIXTIME", 1..=2, |call| format(&call, from_epoch(call.integer(0)?, 1000), Rules::Lenient)),
-    ("CONVERT_TZ", 3..=3, parsing::convert_zone),
+    ("TO_TIMESTAMP", 1..=2, |call| with_pattern(call, parsing::to_timestamp)),
+    ("TO_DATE", 1..=2, |call| with_pattern(call, parsing::to_date)),
+    ("UNIX_TIMESTAMP", 0..=2, |call| with_pattern(call, parsing::unix_timestamp)),
+    ("DATE_FORMAT", 2..=2, |call| {
+        with_pattern(call, |call| match call.args[0].data_type {
+            DataType::Utf8 => format(&call, parsing::time_to_format(call.string(0)?)?, Rules::Lenient),
+            _ => format(&call, call.timestamp(0)?, Rules::Strict),
+        })
+    }),
+    ("FROM_UNIXTIME", 1..=2, |call| {
+        with_pattern(call, |call| format(&call, from_epoch(call.integer(0)?, 1000), Rules::Lenient))
+    }),
+    ("CONVERT_TZ", 3..=3, |call| {
+        call.with_any(&[(1, "UTC".into()), (2, "UTC".into())], parsing::convert_zone)
+    }),
     ("TIMESTAMPADD", 3..=3, |call| {
         let unit = Unit::named(&call.constant_string(0, "")?)?;
         let one = match unit {
@@ -42,10 +54,15 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         };
         let is_date =
             call.args[2].data_type == DataType::Date32 && !matches!(unit, Unit::Millis(..86_400_000));
-        let time = if is_date { call.args[2].clone() } else { call.timestamp(2)? };
-        binary(time, Operator::Plus, binary(BoundExpr::literal(one), Operator::Multiply, call.integer(1)?)?)
+        let is_time_of_day = matches!(call.args[2].data_type, DataType::Time32(_));
+        let time = if is_date || is_time_of_day { call.args[2].clone() } else { call.timestamp(2)? };
+        binary_plain(
+            time,
+            Operator::Plus,
+            binary_plain(BoundExpr::literal(one), Operator::Multiply, call.integer(1)?)?,
+        )
     }),
-    ("TIMESTAMPDIFF", 3..=3, difference),
+    ("TIMESTAMPDIFF", 3..=3, |call| cast_plain(difference(call)?, &DataType::Int32)),
     ("YEAR", 1..=1, field_of_same_name),
     ("QUARTER", 1..=1, field_of_same_name),
     ("MONTH", 1..=1, field_of_same_name),
@@ -57,49 +74,6 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     ("MINUTE", 1..=1, field_of_same_name),
     ("SECOND", 1..=1, field_of_same_name),
 ];
-
-/// The numbers in a timestamp column, and how many make a second.
-fn counts_of(column: &ArrayRef) -> Result<(Int64Array, i64), ArrowError> {
-    let per_second =
-        if let DataType::Timestamp(unit, _) = column.data_type() { units_per_second(*unit) } else { 1000 };
-    Ok((arrow_cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone(), per_second))
-}
-
-/// Dividing by a constant is several times quicker.
-#[inline]
-fn floor_div(count: i64, per_second: i64) -> i64 {
-    if per_second == 1000 { count.div_euclid(1000) } else { count.div_euclid(per_second) }
-}
-
-/// There is none beyond the calendar.
-fn moment(count: i64, per_second: i64) -> Option<NaiveDateTime> {
-    let nanos = count.rem_euclid(per_second) * (1_000_000_000 / per_second);
-    Some(DateTime::from_timestamp(floor_div(count, per_second), nanos as u32)?.naive_utc())
-}
-
-fn moments(column: &ArrayRef) -> Result<Vec<Option<NaiveDateTime>>, ArrowError> {
-    let (counts, per_second) = counts_of(column)?;
-    Ok(counts.iter().map(|count| moment(count?, per_second)).collect())
-}
-
-fn millis(time: NaiveDateTime) -> i64 {
-    time.and_utc().timestamp_millis()
-}
-
-/// A function of one timestamp whose result is stored as a 64-bit number.
-fn of_moment(
-    name: &str,
-    time: BoundExpr,
-    result: DataType,
-    function: impl Fn(NaiveDateTime) -> Option<i64> + Send + Sync + 'static,
-) -> BoundExpr {
-    BoundExpr::kernel(name, &[time], result.clone(), move |args| {
-        arrow_cast(
-            &moments(&args[0])?.into_iter().map(|time| function(time?)).collect::<Int64Array>(),
-            &result,
-        )
-    })
-}
 
 /// NULL outside the years 0 to 9999.
 fn from_epoch(count: BoundExpr, ms_each: i64) -> BoundExpr {
@@ -115,16 +89,29 @@ fn from_epoch(count: BoundExpr, ms_each: i64) -> BoundExpr {
     })
 }
 
-fn to_timestamp_ltz(call: Call) -> Result<BoundExpr, String> {
-    if call.args[0].data_type == DataType::Utf8 {
-        return Ok(as_instant(parsing::to_timestamp(call)?, Zone::Utc));
+fn with_pattern(call: Call, build: Build) -> Result<BoundExpr, String> {
+    call.with_any(&[(1, DEFAULT_PATTERN.into())], build)
+}
+
+fn instant_in_text(mut call: Call) -> Result<BoundExpr, String> {
+    let zone = call.constant_string(2, "UTC")?.parse()?;
+    call.args.truncate(2);
+    Ok(as_instant(parsing::to_timestamp(call)?, zone))
+}
+
+fn instant_of_number(call: Call) -> Result<BoundExpr, String> {
+    if call.args.len() == 3 {
+        return Err("TO_TIMESTAMP_LTZ takes a time zone only with a text".into());
     }
     let count = call.number(0)?;
     match call.constant_integer(1, 3)? {
-        3 => Ok(from_epoch(cast(count, &DataType::Int64)?, 1)),
-        0 if count.data_type.is_integer() => Ok(from_epoch(cast(count, &DataType::Int64)?, 1000)),
+        3 => Ok(from_epoch(cast_plain(count, &DataType::Int64)?, 1)),
+        0 if count.data_type.is_integer() => Ok(from_epoch(cast_plain(count, &DataType::Int64)?, 1000)),
         0 => Ok(from_epoch(
-            cast(binary(count, Operator::Multiply, BoundExpr::literal(1000.into()))?, &DataType::Int64)?,
+            cast_plain(
+                binary_plain(count, Operator::Multiply, BoundExpr::literal(1000.into()))?,
+                &DataType::Int64,
+            )?,
             1,
         )),
         _ => Err("the precision of TO_TIMESTAMP_LTZ is 0 for seconds, or 3 for milliseconds".into()),
@@ -138,17 +125,18 @@ fn format(call: &Call, time: BoundExpr, rules: Rules) -> Result<BoundExpr, Strin
     if rules == Rules::Strict {
         // An optional part is always written.
         parts.retain(|part| !matches!(part, PatternPart::Mark('[' | ']')));
-    } else if let Some(&PatternPart::Field(letter, count)) =
-        parts.iter().find(|part| matches!(part, PatternPart::Field('u', _)))
-    {
-        // There it is the day of the week, and not the year.
+    } else if let Some(&PatternPart::Field(letter, count)) = parts.iter().find(|part| {
+        matches!(part, PatternPart::Field('u', _) | PatternPart::Field('S', 1 | 2 | 4 | 5 | 7 | 8))
+    }) {
+        // There the first is the day of the week, and the second counts milliseconds.
         return Err(PatternPart::unsupported(letter, count));
     }
-    let (pattern, zone) = (DatePattern::of_parts(parts)?, zone_of(&time.data_type));
+    let (pattern, zone) = (DatePattern::of_parts(parts)?, zone_of(&time.data_type, call.zone));
     let name =
         if zone == Zone::Utc { format!("FORMAT '{text}'") } else { format!("FORMAT '{text}' IN {zone}") };
-    let (has_fraction, width) = (text.contains('S'), text.len().min(32));
-    Ok(BoundExpr::kernel(&name, &[time], DataType::Utf8, move |args| {
+    let (has_fraction, width) = (text.contains(['S', 'n']), text.len().min(32));
+    let own_name = if rules == Rules::Strict { name.clone() } else { format!("LENIENT {name}") };
+    Ok(BoundExpr::kernel(&own_name, &[time], DataType::Utf8, move |args| {
         // Neighbouring rows mostly share their second, so the texts of the last few are kept.
         let mut recent: [Option<(i64, Option<String>)>; 16] = Default::default();
         let (counts, per_second) = counts_of(&args[0])?;
@@ -163,94 +151,8 @@ fn format(call: &Call, time: BoundExpr, rules: Rules) -> Result<BoundExpr, Strin
             }));
         }
         Ok(Arc::new(texts.finish()))
-    }))
-}
-
-fn field_of_same_name(call: Call) -> Result<BoundExpr, String> {
-    extract(call.name, timestamp_with_field(call.name, &call)?)
-}
-
-/// The first argument. For the fields that it has, a TIME is taken as on the first day of 1970.
-fn timestamp_with_field(field: &str, call: &Call) -> Result<BoundExpr, String> {
-    let is_time_of_day = matches!(call.args[0].data_type, DataType::Time32(_));
-    if !is_time_of_day || !matches!(field, "HOUR" | "MINUTE" | "SECOND" | "MILLISECOND") {
-        return call.timestamp(0);
-    }
-    Ok(BoundExpr::kernel("ON 1970-01-01", &call.args[..1], TIMESTAMP_MS, |args| {
-        let times = args[0].as_primitive::<Time32MillisecondType>();
-        Ok(Arc::new(times.unary::<_, TimestampMillisecondType>(i64::from)))
-    }))
-}
-
-pub(crate) fn extract(field: &str, time: BoundExpr) -> Result<BoundExpr, String> {
-    let function: fn(NaiveDateTime) -> i64 = match field {
-        "YEAR" => |time| time.year().into(),
-        "ISOYEAR" => |time| time.iso_week().year().into(),
-        "QUARTER" => |time| time.quarter().into(),
-        "MONTH" => |time| time.month().into(),
-        "WEEK" => |time| time.iso_week().week().into(),
-        "DAY" | "DAYOFMONTH" => |time| time.day().into(),
-        "DOY" | "DAYOFYEAR" => |time| time.ordinal().into(),
-        "DOW" | "DAYOFWEEK" => |time| time.weekday().number_from_sunday().into(),
-        "ISODOW" => |time| time.weekday().number_from_monday().into(),
-        "HOUR" => |time| time.hour().into(),
-        "MINUTE" => |time| time.minute().into(),
-        "SECOND" => |time| time.second().into(),
-        "MILLISECOND" => |time| (time.nanosecond() / 1_000_000).into(),
-        "EPOCH" => |time| time.and_utc().timestamp(),
-        _ => return Err(format!("extracting {field} is not supported")),
-    };
-    let time = timestamp_with_field(field, &Call { name: "EXTRACT", args: vec![time] })?;
-    let time = if field == "EPOCH" { time } else { on_the_clock(time) };
-    if field == "MILLISECOND" {
-        return Ok(of_moment(field, time, DataType::Int64, move |time| Some(function(time))));
-    }
-    Ok(BoundExpr::kernel(field, &[time], DataType::Int64, move |args| {
-        let ((counts, per_second), last) = (counts_of(&args[0])?, Cell::new(None));
-        Ok(Arc::new(counts.unary_opt::<_, Int64Type>(|count| {
-            let second = floor_div(count, per_second);
-            let known = last.get().filter(|&(known, _)| known == second);
-            last.set(known.or_else(|| Some((second, function(moment(count, per_second)?)))));
-            last.get().map(|(_, value)| value)
-        })))
-    }))
-}
-
-/// `FLOOR(time TO unit)`, or `CEIL`.
-pub(crate) fn truncate(time: BoundExpr, unit_name: &str, upwards: bool) -> Result<BoundExpr, String> {
-    /// Weeks start on Sunday, and 1970 began on a Thursday.
-    const FIRST_SUNDAY_MS: i64 = 3 * 86_400_000;
-    let (unit, data_type, name) =
-        (Unit::named(unit_name)?, time.data_type.clone(), if upwards { "CEIL" } else { "FLOOR" });
-    let (time, zone) = (Call { name, args: vec![time] }.timestamp(0)?, zone_of(&data_type));
-    // An hour that the clocks repeat stays two hours.
-    if let Unit::Millis(length @ ..86_400_000) = unit
-        && zone != Zone::Utc
-    {
-        let (name, result) = (format!("{name} TO {unit} IN {zone}"), instant(TimeUnit::Millisecond));
-        let truncated = of_moment(&name, time, result, move |time| {
-            let past_ms = zone.wall_ms(millis(time)).rem_euclid(length);
-            Some(millis(time) - past_ms + if upwards && past_ms > 0 { length } else { 0 })
-        });
-        return cast(truncated, &data_type);
-    }
-    let time = on_the_clock(time);
-    let truncated = of_moment(&format!("{name} TO {unit}"), time, TIMESTAMP_MS, move |time| {
-        let (floor, next) = match unit {
-            Unit::Millis(length) => {
-                let floor = millis(time) - (millis(time) - FIRST_SUNDAY_MS).rem_euclid(length);
-                (floor, floor + length)
-            }
-            Unit::Months(length) => {
-                let first =
-                    NaiveDate::from_ymd_opt(time.year(), time.month() - time.month0() % length as u32, 1)?
-                        .and_time(NaiveTime::MIN);
-                (millis(first), millis(first.checked_add_months(Months::new(length as u32))?))
-            }
-        };
-        Some(if upwards && floor < millis(time) { next } else { floor })
-    });
-    if data_type == DataType::Utf8 { Ok(truncated) } else { cast(truncated, &data_type) }
+    })
+    .saved_as(&name))
 }
 
 /// Whole units from the first time to the second.
@@ -266,12 +168,46 @@ fn difference(call: Call) -> Result<BoundExpr, String> {
         }
     };
     let mut args = [call.timestamp(1)?, call.timestamp(2)?, call.args[0].clone()];
-    if matches!(unit, Unit::Months(_)) || zone_of(&args[0].data_type) != zone_of(&args[1].data_type) {
-        args = args.map(on_the_clock);
+    if matches!(unit, Unit::Months(_))
+        || zone_of(&args[0].data_type, call.zone) != zone_of(&args[1].data_type, call.zone)
+    {
+        args = args.map(|time| on_the_clock(time, call.zone));
     }
-    let difference = BoundExpr::kernel(call.name, &args, DataType::Int64, move |args| {
+    Ok(BoundExpr::kernel(call.name, &args, DataType::Int64, move |args| {
         let pairs = moments(&args[0])?.into_iter().zip(moments(&args[1])?);
         Ok(Arc::new(pairs.map(|(from, to)| whole_units(from?, to?)).collect::<Int64Array>()))
+    }))
+}
+
+/// `(to - from) unit`, an interval.
+pub(crate) fn between(unit: &str, from: BoundExpr, to: BoundExpr, zone: Zone) -> Result<BoundExpr, String> {
+    let (unit, one) = match Unit::named(unit)? {
+        Unit::Millis(_) => ("MILLISECOND", ScalarValue::DurationMillisecond(Some(1))),
+        Unit::Months(_) => ("MONTH", ScalarValue::IntervalYearMonth(Some(1))),
+    };
+    let count = difference(Call::of("TIMESTAMPDIFF", vec![BoundExpr::literal(unit.into()), from, to], zone))?;
+    binary_plain(BoundExpr::literal(one), Operator::Multiply, count)
+}
+
+/// Each period is two times, or a time and an interval, in either order.
+pub(crate) fn overlaps(periods: [Vec<BoundExpr>; 2], zone: Zone) -> Result<BoundExpr, String> {
+    let [first, second] = periods.map(|period| {
+        let (a, b) = (period[0].clone(), period[1].clone());
+        let b = if crate::types::is_interval(&b.data_type) {
+            binary_plain(a.clone(), Operator::Plus, b)?
+        } else {
+            b
+        };
+        let is_in_order = binary(a.clone(), Operator::LtEq, b.clone(), zone)?;
+        Ok::<_, String>((
+            case(vec![(is_in_order.clone(), a.clone())], b.clone(), zone)?,
+            case(vec![(is_in_order, b)], a, zone)?,
+        ))
     });
-    cast(difference, &DataType::Int32)
+    let ((start, end), (other_start, other_end)) = (first?, second?);
+    binary_plain(
+        binary(end, Operator::GtEq, other_start, zone)?,
+        Operator::And,
+        binary(other_end, Operator::GtEq, start, zone)?,
+    )
 }

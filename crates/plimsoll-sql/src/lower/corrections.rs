@@ -7,8 +7,7 @@ use plimsoll_engine::operators::DelayWatermark;
 use plimsoll_engine::{Signature, Stream};
 
 use super::Lowering;
-use crate::changes::ChangeKind;
-use crate::plan::{Operation, Step};
+use crate::plan::{ChangeKind, Operation, Step};
 
 impl Lowering<'_> {
     fn lateness_ms(&self, step: &Step) -> Option<i64> {
@@ -34,7 +33,10 @@ impl Lowering<'_> {
     /// known after a union, whose watermark may trail that of the windows.
     pub(super) fn correctable_ms<'s>(&'s self, mut step: &'s Step) -> Option<i64> {
         let lateness_ms = self.lateness_ms(step)?;
-        while !matches!(step.operation, Operation::Aggregate { .. } | Operation::Rank(_)) {
+        while !matches!(
+            step.operation,
+            Operation::Aggregate { .. } | Operation::Rank(_) | Operation::Analytic(_)
+        ) {
             let &[input] = &step.inputs[..] else { return None };
             step = &self.plan.steps[input];
         }

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema};
-use plimsoll_engine::operators::{Calc, Join, JoinBounds, JoinInput, Pack, Projection, TemporalJoin, Union};
+use plimsoll_engine::operators::{
+    Calc, Join, JoinBounds, JoinInput, OuterJoin, Pack, Projection, TemporalJoin, Union,
+};
 use plimsoll_engine::{Signature, Stream};
 
 use super::{Lowered, Lowering, projection, schema_of, types};
+use crate::column::{Column, texts, texts_of};
 use crate::error::Result;
-use crate::plan::{Column, JoinKind, JoinPlan, Step, texts, texts_of};
+use crate::plan::{JoinKind, JoinPlan, Step};
 use crate::scalar::BoundExpr;
 use crate::table::TableDef;
 
@@ -24,11 +27,12 @@ impl JoinPlan {
         [carried, right.into_iter().map(|column| column - left_width).collect()]
     }
 
-    /// The columns of a side that its key and its time are made from.
+    /// The columns of a side that its key, its time and its filter are made from.
     pub(super) fn read(&self, side: usize) -> impl Iterator<Item = usize> {
         self.keys[side]
             .iter()
             .chain(self.times.as_ref().map(|times| &times[side]))
+            .chain(&self.filters[side])
             .flat_map(BoundExpr::columns)
     }
 }
@@ -40,8 +44,7 @@ impl Lowering<'_> {
         let present: Vec<usize> =
             carried[0].iter().copied().chain(carried[1].iter().map(|column| column + left_width)).collect();
         let columns = || present.iter().map(|&column| &step.columns[column]);
-        let condition =
-            join.condition.as_ref().map(|condition| condition.compile("the condition".into(), &present));
+        let condition = join.condition.as_ref().map(|condition| condition.compile("the condition", &present));
         if let JoinKind::Lookup(table) = &join.kind {
             let left = self.keyed_side(
                 self.input(step.inputs[0]),
@@ -91,9 +94,22 @@ impl Lowering<'_> {
             &present,
             signature,
         );
+        let input_updates = [0, 1].map(|side| self.updates(&self.plan.steps[step.inputs[side]]));
         let bounds = match join.kind {
+            JoinKind::Symmetric(JoinBounds::Always { .. }) if join.keeps_unmatched.contains(&true) => {
+                let (keeps_unmatched, pads_at_end) = (join.keeps_unmatched, !self.updates(step));
+                config.ttl_ms = self.settings.state_ttl_ms;
+                config.signature =
+                    config.signature.with("the output", if pads_at_end { "final rows" } else { "updates" });
+                return Ok(self.keyed(
+                    OuterJoin { input, keeps_unmatched, input_updates, pads_at_end },
+                    config,
+                    merged,
+                    present,
+                ));
+            }
             JoinKind::Symmetric(JoinBounds::Always { .. }) => {
-                let ttl_ms = self.ttl_ms(step)?;
+                let ttl_ms = self.settings.state_ttl_ms;
                 config.signature = config.signature.with("whether rows expire", ttl_ms.is_some().to_string());
                 JoinBounds::Always { ttl_ms }
             }
@@ -108,7 +124,6 @@ impl Lowering<'_> {
                 ));
             }
         };
-        let input_updates = [0, 1].map(|side| self.updates(&self.plan.steps[step.inputs[side]]));
         Ok(self.timed(
             (step, Some(JoinInput::TIME)),
             Join { input, bounds, keeps_unmatched: join.keeps_unmatched, input_updates },
@@ -128,7 +143,8 @@ impl Lowering<'_> {
         let values =
             [BoundExpr::literal((side == 1).into()), time].into_iter().chain(join.keys[side].iter().cloned());
         let columns: Vec<Column> = values.map(|value| Column::unnamed(&value)).collect();
-        let Projection { columns: mut compiled, schema, .. } = projection(None, &columns, &input.present);
+        let Projection { columns: mut compiled, schema, filter, shared } =
+            projection(join.filters[side].as_ref(), &columns, &input.present);
         compiled.insert(2, Arc::new(Pack(carried.iter().map(|&column| input.place(column)).collect())));
         let mut types: Vec<DataType> =
             schema.fields().iter().map(|field| field.data_type().clone()).collect();
@@ -138,7 +154,10 @@ impl Lowering<'_> {
             types.into_iter().map(|data_type| Field::new("", data_type, true)).collect::<Vec<_>>(),
         ));
         self.graph.add(
-            Calc { name: "pack".into(), projection: Projection { filter: None, columns: compiled, schema } },
+            Calc {
+                name: "pack".into(),
+                projection: Projection { filter, columns: compiled, schema, shared },
+            },
             &[input.stream],
         )
     }

@@ -25,8 +25,8 @@ impl Step {
             }
             Operation::Over(over) => Some((over.keys.clone(), over.time?)),
             Operation::Pattern(pattern) => Some((pattern.keys.clone(), pattern.time?)),
-            Operation::Rank(rank) => match (rank.limit, rank.release(), &rank.order[..]) {
-                (Some(_), Release::FirstByTime(time), _) | (None, _, &[(time, _)]) => {
+            Operation::Rank(rank) => match rank.release() {
+                Release::FirstByTime(time) if rank.is_top_n() || rank.as_over(self).is_some() => {
                     Some((rank.keys.clone(), time))
                 }
                 _ => None,
@@ -53,7 +53,9 @@ impl Lowering<'_> {
                 let copy_of = |&key: &usize| values.iter().position(|value| value.as_column() == Some(key));
                 Some(KeyOrder { keys: order.keys.iter().map(copy_of).collect::<Option<_>>()?, ..order })
             }
-            Operation::Watermark | Operation::Join(JoinPlan { kind: JoinKind::Lookup(_), .. }) => of_input(),
+            Operation::Watermark
+            | Operation::Unnest { .. }
+            | Operation::Join(JoinPlan { kind: JoinKind::Lookup(_), .. }) => of_input(),
             Operation::AssignWindows { windows: Windowing::Grid(_), .. } => {
                 of_input().filter(|order| !order.is_ordered)
             }

@@ -1,19 +1,18 @@
 //! Lowers the steps that hold state for each key: groups, sessions, rankings, `OVER` windows and patterns.
 
-use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{
-    Aggregate, BuiltIn, CorrectedRanking, CorrectedSessions, CorrectedWindows, Frame, Function,
-    GroupAggregate, Keyed, KeyedConfig, Over, Overlapping, Pace, Pattern, PatternVariable, Release, Scope,
-    Sessions, Terms, TopN, Tumbling, WindowAggregate, Windows,
+    Aggregate, BuiltIn, CorrectedRanking, CorrectedSessions, CorrectedWindows, Function, GroupAggregate,
+    Keyed, KeyedConfig, Over, Overlapping, Pace, Pattern, PatternVariable, Release, Scope, Sessions, Terms,
+    TopN, Tumbling, WindowAggregate, Windows,
 };
 use plimsoll_engine::{Signature, Stream};
 
 use super::{Lowered, Lowering, schema_of, types};
-use crate::error::{Result, SqlError};
-use crate::plan::{Column, OverPlan, RankPlan, Step, Windowing, texts, texts_of};
-use crate::query::PatternPlan;
+use crate::column::{Column, texts, texts_of};
+use crate::error::Result;
+use crate::plan::{OverPlan, PatternPlan, RankPlan, Step, Windowing};
 use crate::scalar::BoundExpr;
-use crate::zone::zone_of;
+use crate::scalar::zone::zone_of;
 
 const DEFAULT_MAX_PARTIAL_MATCHES: usize = 10_000;
 
@@ -82,18 +81,8 @@ impl Lowering<'_> {
             .map(|table| table.spec.name.clone())
     }
 
-    pub(super) fn ttl_ms(&self, step: &Step) -> Result<Option<i64>> {
-        match (self.settings.state_ttl_ms, self.without_watermark(step)) {
-            (Some(_), Some(table)) => Err(format!(
-                "'table.exec.state.ttl' runs on the watermark, so table {table} needs a WATERMARK"
-            )
-            .into()),
-            (ttl_ms, _) => Ok(ttl_ms),
-        }
-    }
-
     /// The step's input with the `held` columns first, and then the others that are `read`.
-    fn arranged(&mut self, step: &Step, held: &[usize], read: Vec<usize>) -> Lowered {
+    pub(super) fn arranged(&mut self, step: &Step, held: &[usize], read: Vec<usize>) -> Lowered {
         let mut wanted = held.to_vec();
         for column in read {
             wanted.extend((!wanted.contains(&column)).then_some(column));
@@ -102,13 +91,13 @@ impl Lowering<'_> {
     }
 
     /// The needed columns that a step passes on. The order in which a table declares them is no part of its state.
-    fn held(&self, step: &Step, mut needed: Vec<usize>) -> Vec<usize> {
+    pub(super) fn held(&self, step: &Step, mut needed: Vec<usize>) -> Vec<usize> {
         needed.retain(|&column| column < self.plan.steps[step.inputs[0]].columns.len());
         needed.sort_by_key(|&column| (&step.columns[column].value.text, column));
         needed
     }
 
-    fn holding(&self, kind: &str, step: &Step, held: &[usize]) -> Signature {
+    pub(super) fn holding(&self, kind: &str, step: &Step, held: &[usize]) -> Signature {
         let columns = || held.iter().map(|&column| &step.columns[column]);
         self.signature_of(kind, step)
             .with("the input", &step.rows)
@@ -127,7 +116,7 @@ impl Lowering<'_> {
         let input = self.delayed(step, step.inputs[0], input);
         let (order, aggregates) = sorted_results(step, 3 + keys, aggregates);
         let results = || order.iter().map(|&index| &step.columns[index]);
-        let zone = zone_of(&prepared.columns[0].value.data_type);
+        let zone = zone_of(&prepared.columns[0].value.data_type, self.settings.zone);
         let signature = self
             .signature_of("window", step)
             .with("GROUP BY", texts(&step.columns[3..3 + keys]))
@@ -196,7 +185,7 @@ impl Lowering<'_> {
             Sessions::new(
                 gap_ms,
                 input.place(time),
-                zone_of(&step.columns[time].value.data_type),
+                zone_of(&step.columns[time].value.data_type, self.settings.zone),
                 None,
                 &self.graph.schema(input.stream),
             ),
@@ -224,7 +213,7 @@ impl Lowering<'_> {
             .with("the output", if pace == Pace::AtEnd { "final rows" } else { "updates" });
         let config = KeyedConfig {
             // With no key there is one row, which must not be forgotten.
-            ttl_ms: self.ttl_ms(step)?.filter(|_| keys > 0),
+            ttl_ms: self.settings.state_ttl_ms.filter(|_| keys > 0),
             ..self.keyed_config(step, (0..keys).collect(), &present, signature)
         };
         let logic = GroupAggregate::new(&aggregates, &self.graph.schema(input), self.updates(prepared), pace);
@@ -235,27 +224,11 @@ impl Lowering<'_> {
         let (step, is_last) =
             (&self.plan.steps[index], self.last_rankings.iter().any(|last| last.ranking == index));
         let input_step = &self.plan.steps[step.inputs[0]];
-        let Some(limit) = rank.limit else {
-            let time = match (&rank.order[..], rank.later_wins_ties || input_step.updates()) {
-                ([], false) => None,
-                (&[(time, Direction { descending: false, .. })], false)
-                    if step.columns[time].role.is_event_time() =>
-                {
-                    Some(time)
-                }
-                _ => {
-                    let message = "ROW_NUMBER in any order but the event time's needs a query around it with a limit, as in WHERE row_num <= 10";
-                    return Err(SqlError::new(rank.span, message));
-                }
+        let Some(limit) = rank.limit.filter(|_| rank.is_top_n()) else {
+            return match rank.as_over(step) {
+                Some(over) => self.over(step, &over, needed),
+                None => self.analytic(step, &rank.as_analytic()?, needed),
             };
-            let over = OverPlan {
-                keys: rank.keys.clone(),
-                time,
-                frame: Frame::Rows(None),
-                lags: Vec::new(),
-                aggregates: Vec::new(),
-            };
-            return self.over(step, &over, needed);
         };
         let (number, held) =
             (needed.last().copied().filter(|&last| last == step.columns.len() - 1), self.held(step, needed));
@@ -282,7 +255,7 @@ impl Lowering<'_> {
         let signature =
             signature.with("the list of results", texts(present.iter().map(|&column| &step.columns[column])));
         let config = KeyedConfig {
-            ttl_ms: self.ttl_ms(step)?,
+            ttl_ms: self.settings.state_ttl_ms.filter(|_| rank.release != Release::AtEnd),
             ..self.keyed_config(step, input.places(&rank.keys), &present, signature)
         };
         let stream = self.delayed(step, step.inputs[0], input.stream);
@@ -323,7 +296,7 @@ impl Lowering<'_> {
             &present,
             self.holding("OVER window", step, &present),
         );
-        let ttl_ms = self.ttl_ms(step)?;
+        let ttl_ms = self.settings.state_ttl_ms;
         Ok(self.timed(
             (step, place(over.time)),
             logic,
@@ -357,7 +330,7 @@ impl Lowering<'_> {
             condition: variable.condition.as_ref().map(|(navigations, condition)| {
                 (
                     terms(navigations, condition.columns().last() >= Some(&navigations.len())),
-                    condition.compile(format!("the definition of `{}`", variable.name.value), &[]),
+                    condition.compile(&format!("the definition of `{}`", variable.name.value), &[]),
                 )
             }),
         });
@@ -394,7 +367,7 @@ impl Lowering<'_> {
             .with("the input", &prepared.rows);
         let present: Vec<usize> = (0..step.columns.len()).collect();
         let config = KeyedConfig {
-            ttl_ms: self.ttl_ms(step)?,
+            ttl_ms: self.settings.state_ttl_ms,
             ..self.keyed_config(step, plan.keys.clone(), &present, signature)
         };
         Ok(self.timed((step, plan.time), pattern.logic(&self.graph.schema(input)), config, input, present))

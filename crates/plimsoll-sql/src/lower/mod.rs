@@ -1,10 +1,13 @@
 //! From the logical plan to the engine's graph. Only the steps and columns that some output needs are kept.
 
+mod analytic;
+mod clock;
 mod corrections;
 mod joins;
 mod key_time;
 mod keyed;
 mod outputs;
+mod scan;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,17 +16,19 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use plimsoll_engine::custom::Site;
 use plimsoll_engine::keys::Direction;
 use plimsoll_engine::operators::{
-    AssignWindows, Calc, DEFAULT_SORT_MEMORY_BYTES, Limit, Projection, Sort, Union, WatermarkColumn,
+    AssignWindows, Calc, DEFAULT_SORT_MEMORY_BYTES, DelayWatermark, Limit, Projection, Sort, Union, Unnest,
+    WatermarkColumn,
 };
-use plimsoll_engine::{EventTime, Graph, Signature, Stream, Table};
+use plimsoll_engine::{Graph, Signature, Stream};
 
 pub(crate) use self::outputs::{CHANGE_COLUMN, Destination, Form};
 use self::outputs::{LastRanking, last_ranking, overwritten};
+use crate::column::{Column, order_text, texts};
 use crate::error::Result;
-use crate::plan::{Column, JoinKind, JoinPlan, Operation, Plan, Role, Step, Windowing, order_text, texts};
-use crate::scalar::BoundExpr;
+use crate::plan::{JoinKind, JoinPlan, Operation, Plan, Step, Windowing};
+use crate::scalar::zone::zone_of;
+use crate::scalar::{BoundExpr, compile};
 use crate::settings::Settings;
-use crate::table::TableDef;
 use crate::types::type_name;
 
 /// A stream, and which of its step's columns it holds, in order.
@@ -81,7 +86,7 @@ pub(crate) fn lower(plan: &Plan, destinations: Vec<Destination>, settings: &Sett
         lowering.lowered[index] =
             needed.map(|needed| lowering.step(index, needed.into_iter().collect())).transpose()?;
     }
-    destinations.into_iter().try_for_each(|destination| lowering.output(destination))?;
+    destinations.into_iter().for_each(|destination| lowering.output(destination));
     Ok(lowering.graph)
 }
 
@@ -92,6 +97,7 @@ fn ordered_steps(plan: &Plan, destinations: &[Destination]) -> BTreeSet<usize> {
             Operation::Scan(_)
                 | Operation::Calc { .. }
                 | Operation::Union
+                | Operation::Unnest { .. }
                 | Operation::AssignWindows { windows: Windowing::Grid(_), .. }
                 | Operation::Join(JoinPlan { kind: JoinKind::Lookup(_), .. })
         )
@@ -132,9 +138,14 @@ fn input_needs(plan: &Plan, step: &Step, needed: &BTreeSet<usize>, side: usize) 
         }
         Operation::Rank(rank) => passed.chain(rank.read()).collect(),
         Operation::Over(over) => passed.chain(over.read()).collect(),
-        Operation::Scan(_) | Operation::Watermark | Operation::Limit(_) | Operation::Union => {
-            passed.collect()
-        }
+        Operation::Analytic(analytic) => passed.chain(analytic.read()).collect(),
+        Operation::Unnest { .. } => passed.chain([width - 1]).collect(),
+        Operation::Scan(_)
+        | Operation::Watermark
+        | Operation::ClockWatermark
+        | Operation::HoldWatermark
+        | Operation::Limit { .. }
+        | Operation::Union => passed.collect(),
     }
 }
 
@@ -154,13 +165,8 @@ fn types<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {
 }
 
 fn projection(filter: Option<&BoundExpr>, columns: &[Column], present: &[usize]) -> Projection {
-    let compiled =
-        columns.iter().map(|column| column.value.compile(format!("column `{}`", column.name), present));
-    Projection {
-        filter: filter.map(|filter| filter.compile("the condition".into(), present)),
-        columns: compiled.collect(),
-        schema: schema_of(columns),
-    }
+    let values = columns.iter().map(|column| (format!("column `{}`", column.name), &column.value));
+    compile::projection(filter, &Vec::from_iter(values), present, schema_of(columns))
 }
 
 struct Lowering<'a> {
@@ -225,7 +231,7 @@ impl Lowering<'_> {
             [input.present.clone(), (step.columns.len() - count..step.columns.len()).collect()].concat()
         };
         let (stream, present) = match &step.operation {
-            Operation::Scan(table) => return self.scan(table, needed, self.ordered.contains(&index)),
+            Operation::Scan(table) => return self.table(table, needed, self.ordered.contains(&index)),
             Operation::Aggregate { windows, keys, aggregates } => {
                 return self.aggregate(step, *windows, *keys, aggregates);
             }
@@ -236,6 +242,7 @@ impl Lowering<'_> {
             Operation::Join(join) => return self.join(step, join, &needed),
             Operation::Rank(rank) => return self.rank(index, rank, needed),
             Operation::Over(over) => return self.over(step, over, needed),
+            Operation::Analytic(analytic) => return self.analytic(step, analytic, needed),
             Operation::Pattern(pattern) => return self.pattern(step, pattern),
             Operation::Sort { time, then_by } => return self.sort(step, needed, *time, then_by),
             Operation::Calc { filter, values } => {
@@ -243,7 +250,7 @@ impl Lowering<'_> {
                     .iter()
                     .map(|&index| Column { value: values[index].clone(), ..step.columns[index].clone() })
                     .collect();
-                (self.calc(self.input(step.inputs[0]), filter.as_ref(), &columns), needed)
+                (self.stamped_calc(self.input(step.inputs[0]), Some(step), filter.as_ref(), &columns), needed)
             }
             Operation::Watermark => {
                 let input = self.nameable(step.inputs[0]);
@@ -257,7 +264,7 @@ impl Lowering<'_> {
                     self.graph.add(
                         AssignWindows {
                             windows,
-                            zone: crate::zone::zone_of(&step.columns[time].value.data_type),
+                            zone: zone_of(&step.columns[time].value.data_type, self.settings.zone),
                             time_column: input.place(time),
                             schema: columns_at(&present),
                         },
@@ -266,12 +273,38 @@ impl Lowering<'_> {
                     present,
                 )
             }
-            &Operation::Limit(rows) => {
+            Operation::ClockWatermark => {
+                let input = self.nameable(step.inputs[0]);
+                let present = with_last(&input, 1);
+                (self.clock_watermark(input.stream, columns_at(&present), &step.rows), present)
+            }
+            Operation::HoldWatermark => {
+                let Lowered { stream, present } = self.nameable(step.inputs[0]);
+                (
+                    self.graph.add(
+                        DelayWatermark { delay_ms: i64::MAX, schema: self.graph.schema(stream) },
+                        &[stream],
+                    ),
+                    present,
+                )
+            }
+            &Operation::Unnest { keeps_empty } => {
+                let array = step.columns.len() - 2;
+                let passed = Vec::from_iter(needed.into_iter().filter(|&column| column < array));
+                let input = self.exactly(step.inputs[0], &[&passed[..], &[array]].concat());
+                let present = [passed, vec![array, array + 1]].concat();
+                (
+                    self.graph.add(Unnest { schema: columns_at(&present), keeps_empty }, &[input.stream]),
+                    present,
+                )
+            }
+            &Operation::Limit { rows, offset } => {
                 let Lowered { stream, present } = self.input(step.inputs[0]);
                 let signature = Signature::new("limit").with("the rows", &step.rows);
                 let limit = Limit {
                     schema: self.graph.schema(stream),
                     rows,
+                    offset,
                     ends_job: self.last_limit == Some(index),
                     signature,
                 };
@@ -314,46 +347,6 @@ impl Lowering<'_> {
                 )
             }
         };
-        Ok(Lowered { stream, present })
-    }
-
-    fn scan(&mut self, table: &TableDef, mut present: Vec<usize>, is_ordered: bool) -> Result<Lowered> {
-        for &column in
-            table.event_time.iter().flat_map(|time| [&time.column].into_iter().chain(&time.key_columns))
-        {
-            present.extend((!present.contains(&column)).then_some(column));
-        }
-        let mut columns: Vec<_> = present.iter().map(|&index| table.columns[index].clone()).collect();
-        let place = |column: &usize| present.iter().take_while(|&index| index != column).count();
-        let orders_rows = is_ordered || table.is_finite()?;
-        let event_time = table.event_time.clone().map(|time| EventTime {
-            orders_rows,
-            column: place(&time.column),
-            key_columns: time.key_columns.iter().map(place).collect(),
-            arrival_column: table.arrival.is_some().then_some(columns.len()),
-            ..time
-        });
-        columns.extend(
-            table.arrival.iter().map(|arrival| Column::new(&arrival.text, arrival.clone(), Role::Plain)),
-        );
-
-        let decoded: Vec<usize> = columns
-            .iter()
-            .flat_map(|column| column.value.columns())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        let (wanted, metadata) =
-            decoded.split_at(decoded.partition_point(|&index| index < table.spec.columns.len()));
-        let metadata: Vec<_> =
-            metadata.iter().map(|index| table.metadata[index - table.spec.columns.len()]).collect();
-        let source =
-            table.connector.source(&table.spec, wanted, &metadata).map_err(|error| table.blame(error))?;
-        let columns = projection(None, &columns, &decoded);
-        // The arrival clock rides along as a last column that no query can name.
-        present.extend(table.arrival.iter().map(|_| table.columns.len()));
-        let stream =
-            self.graph.add_table(Table { name: table.spec.name.clone(), source, columns, event_time });
         Ok(Lowered { stream, present })
     }
 

@@ -9,8 +9,8 @@ use plimsoll_engine::operators::{Calc, Changes, Keyed, KeyedConfig, Latest, Outp
 use plimsoll_engine::{Signature, Stream};
 
 use super::{Lowering, types};
-use crate::error::Result;
-use crate::plan::{Operation, Plan, RankPlan, Step, texts};
+use crate::column::texts;
+use crate::plan::{Operation, Plan, Step};
 use crate::scalar::BoundExpr;
 
 /// The first column of a change log.
@@ -66,7 +66,7 @@ pub(super) fn last_ranking(
 ) -> Option<LastRanking> {
     let output = Some(destination.step).filter(|_| destination.form == Form::FinalRows)?;
     let ranking = sole_source(plan, all, output, |operation| matches!(operation, Operation::Calc { .. }))?;
-    matches!(&plan.steps[ranking].operation, Operation::Rank(RankPlan { limit: Some(_), keys, .. }) if keys.is_empty())
+    matches!(&plan.steps[ranking].operation, Operation::Rank(rank) if rank.is_top_n() && rank.keys.is_empty())
         .then_some(LastRanking { ranking, output })
 }
 
@@ -78,22 +78,25 @@ pub(super) fn overwritten(plan: &Plan, all: &[Destination], destination: &Destin
         (form, _) => *form == Form::Rows,
     };
     // If an expression rejects the new row, it is the old row's return that deletes the key.
-    let is_safe = |value: &BoundExpr| destination.form == Form::Rows || value.as_column().is_some();
+    let is_safe = |value: &BoundExpr| {
+        (destination.form == Form::Rows && !value.is_volatile()) || value.as_column().is_some()
+    };
     let is_projection = |operation: &Operation| matches!(operation, Operation::Calc { filter: None, values } if values.iter().all(is_safe));
     sole_source(plan, all, destination.step, is_projection).filter(|_| overwrites)
 }
 
 impl Lowering<'_> {
-    fn latest(&mut self, step: &Step, input: Stream, keys: Vec<usize>, showing: Showing) -> Result<Stream> {
+    fn latest(&mut self, step: &Step, input: Stream, keys: Vec<usize>, showing: Showing) -> Stream {
         let signature = Signature::new("table of results")
             .with("the input", &step.rows)
             .with("the key", texts(keys.iter().map(|&key| &step.columns[key])))
             .with("the list of columns held", texts(&step.columns))
             .with("the list of types", types(&step.columns));
-        let ttl_ms = self.correctable_ms(step).or(self.ttl_ms(step)?).filter(|_| showing == Showing::Newest);
+        let ttl_ms =
+            self.correctable_ms(step).or(self.settings.state_ttl_ms).filter(|_| showing == Showing::Newest);
         let config =
             KeyedConfig { keys, schema: self.graph.schema(input), ttl_ms, is_overwritten: false, signature };
-        Ok(self.graph.add(Keyed::new(Latest(showing), config), &[input]))
+        self.graph.add(Keyed::new(Latest(showing), config), &[input])
     }
 
     fn changes(&mut self, input: Stream, key: Option<Vec<usize>>) -> Stream {
@@ -108,18 +111,18 @@ impl Lowering<'_> {
     pub(super) fn output(
         &mut self,
         Destination { step, table, form, plan: SinkPlan { encoders, sink } }: Destination,
-    ) -> Result<()> {
+    ) {
         let form = if self.last_rankings.iter().any(|last| last.output == step) { Form::Rows } else { form };
         let (mut stream, step) = (self.whole(step), &self.plan.steps[step]);
         match (form, &step.unique) {
             (Form::FinalRows, Some(key)) if self.updates(step) => {
-                stream = self.latest(step, stream, key.clone(), Showing::NewestAtEnd)?
+                stream = self.latest(step, stream, key.clone(), Showing::NewestAtEnd)
             }
             (Form::FinalRows, None) if self.updates(step) => {
                 let keys = (0..step.columns.len()).filter(|&column| {
-                    plimsoll_engine::keys::can_be_key(&step.columns[column].value.data_type)
+                    plimsoll_engine::keys::can_be_ordered(&step.columns[column].value.data_type)
                 });
-                stream = self.latest(step, stream, keys.collect(), Showing::AllAtEnd)?;
+                stream = self.latest(step, stream, keys.collect(), Showing::AllAtEnd);
             }
             (Form::Rows | Form::FinalRows, _) => {}
             (Form::ChangeLog, _) => stream = self.changes(stream, None),
@@ -128,7 +131,7 @@ impl Lowering<'_> {
                 if step.updates()
                     && !unique.as_ref().is_some_and(|unique| unique.iter().all(|column| key.contains(column)))
                 {
-                    stream = self.latest(step, stream, key.clone(), Showing::Newest)?;
+                    stream = self.latest(step, stream, key.clone(), Showing::Newest);
                 }
                 stream = self.changes(stream, Some(key));
             }
@@ -137,12 +140,10 @@ impl Lowering<'_> {
             let schema =
                 Arc::new(Schema::new(vec![Field::new("encoded", DataType::Binary, true); encoders.len()]));
             let columns = encoders.into_iter().map(|encoder| Arc::new(encoder) as _).collect();
-            stream = self.graph.add(
-                Calc { name: "encode".into(), projection: Projection { filter: None, columns, schema } },
-                &[stream],
-            );
+            stream = self
+                .graph
+                .add(Calc { name: "encode".into(), projection: Projection::new(columns, schema) }, &[stream]);
         }
         self.graph.add_output(&table, Output(sink), stream);
-        Ok(())
     }
 }

@@ -5,17 +5,18 @@ use sqlparser::tokenizer::Span;
 
 use super::Planner;
 use super::from::key_columns;
-use crate::call::{plain_arguments, upper_name};
+use crate::column::{Column, Role, texts};
 use crate::error::{Result, SqlError};
 use crate::extensions::{CustomOperator, OperatorKind};
-use crate::plan::{Column, Operation, Relation, Role, texts};
+use crate::plan::{Operation, Relation};
 use crate::scalar::bounded_text;
+use crate::syntax::call::{plain_arguments, upper_name};
 use crate::syntax::rewrite::ROWS_FUNCTION;
 
 /// The name under which the event time is passed on, as by Flink's process table functions.
 const TIME_COLUMN: &str = "rowtime";
 
-impl Planner {
+impl Planner<'_> {
     pub(super) fn table_function(
         &mut self,
         name: &str,
@@ -25,7 +26,7 @@ impl Planner {
         if let (ROWS_FUNCTION, [FunctionArg::Unnamed(FunctionArgExpr::Expr(query))]) = (name, args) {
             return self.table_argument(query)?.ok_or_else(|| SqlError::at(query, "expected a query"));
         }
-        match self.extensions.operators.get(name).cloned() {
+        match self.context.extensions.operators.get(name).cloned() {
             Some(operator) => self.custom(operator, args, span),
             None => self.windows(name, args, span),
         }
@@ -58,7 +59,7 @@ impl Planner {
         }
         let input = self.table_argument(table)?.ok_or_else(usage)?;
         self.refuse_updates(&input, span, &operator.name)?;
-        let keys = key_columns(&input, &keys)?;
+        let keys = key_columns(&input, &keys, &self.context)?;
         let time = input.columns.iter().rposition(|column| column.role.is_event_time());
 
         let call = format!(

@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use plimsoll_engine::keys::Direction;
-use plimsoll_engine::operators::{Aggregate, Navigation, Skip};
+use plimsoll_engine::operators::Skip;
 use sqlparser::ast::{
     AfterMatchSkip, Expr, Ident, MatchRecognizePattern, MatchRecognizeSymbol, RepetitionQuantifier,
     RowsPerMatch, Spanned, TableFactor,
@@ -11,49 +10,20 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::Span;
 
 use super::from::key_columns;
+use super::order::direction_of;
 use super::pattern_terms::TermBinder;
-use super::{Planner, all_of, conjuncts, direction_of};
-use crate::binder::{Binder, interval_ms};
-use crate::call::upper_name;
+use super::{Planner, conjuncts};
+use crate::binder::Binder;
+use crate::column::{Column, Gathered, Role, order_text, texts, texts_of};
 use crate::error::{Result, SqlError};
-use crate::plan::{Column, Gathered, Operation, Relation, Role, order_text, texts};
-use crate::scalar::operators::case;
+use crate::plan::{Operation, PatternPlan, Relation, Variable};
+use crate::scalar::operators::{all_of, only_if};
 use crate::scalar::{BoundExpr, bounded_text};
+use crate::syntax::call::upper_name;
 use crate::syntax::rewrite::WITHIN_SYMBOL;
-use crate::types::{PROCESSING_TIME, is_interval};
 
 /// A row notes the variables that it could be in a word.
 const MAX_VARIABLES: usize = 64;
-
-/// An expression's terms: these navigations, and then the aggregates of all scopes.
-pub(crate) type Navigations = Vec<(Navigation, BoundExpr)>;
-
-pub(crate) struct Variable {
-    pub name: Ident,
-    pub least: u32,
-    pub most: Option<u32>,
-    pub is_reluctant: bool,
-    /// As on Flink, `A?` tries both ways.
-    pub is_greedy: bool,
-    pub own_condition: Option<usize>,
-    pub condition: Option<(Navigations, BoundExpr)>,
-}
-
-/// Its output is the keys, and then the terms of the measures.
-pub(crate) struct PatternPlan {
-    pub keys: Vec<usize>,
-    pub time: Option<usize>,
-    pub then_by: Vec<(usize, Direction)>,
-    pub held: Vec<usize>,
-    pub variables: Vec<Variable>,
-    pub scopes: Vec<(Option<usize>, Vec<Aggregate>)>,
-    pub aggregates: Vec<BoundExpr>,
-    pub measures: Navigations,
-    pub skip: Skip,
-    pub within_ms: Option<i64>,
-    /// Says which rows match. Checkpoints hold it.
-    pub text: String,
-}
 
 fn variable_of(part: &MatchRecognizePattern, span: Span) -> Result<Variable> {
     use MatchRecognizePattern::{Repetition, Symbol};
@@ -68,7 +38,7 @@ fn variable_of(part: &MatchRecognizePattern, span: Span) -> Result<Variable> {
     } else {
         (part, &RepetitionQuantifier::Exactly(1))
     };
-    let Symbol(MatchRecognizeSymbol::Named(name)) = part else {
+    let [Symbol(MatchRecognizeSymbol::Named(name))] = parts_of(part)[..] else {
         return Err(SqlError::new(
             span,
             format!("`{part}` is not supported: a pattern is a list of variables, each with one quantifier"),
@@ -98,12 +68,17 @@ fn variable_of(part: &MatchRecognizePattern, span: Span) -> Result<Variable> {
     })
 }
 
+/// Parentheses around parts that have no quantifier of their own change nothing.
+fn parts_of(pattern: &MatchRecognizePattern) -> Vec<&MatchRecognizePattern> {
+    match pattern {
+        MatchRecognizePattern::Concat(parts) => parts.iter().flat_map(parts_of).collect(),
+        MatchRecognizePattern::Group(inner) => parts_of(inner),
+        part => vec![part],
+    }
+}
+
 fn variables_of(pattern: &MatchRecognizePattern, span: Span) -> Result<Vec<Variable>> {
-    let parts = if let MatchRecognizePattern::Concat(parts) = pattern {
-        &parts[..]
-    } else {
-        std::slice::from_ref(pattern)
-    };
+    let parts = parts_of(pattern);
     let variables = parts.iter().map(|part| variable_of(part, span)).collect::<Result<Vec<_>>>()?;
     for (index, Variable { name, is_greedy, is_reluctant, most, least, .. }) in variables.iter().enumerate() {
         let message = if index >= MAX_VARIABLES {
@@ -126,7 +101,7 @@ fn variables_of(pattern: &MatchRecognizePattern, span: Span) -> Result<Vec<Varia
     Ok(variables)
 }
 
-impl Planner {
+impl Planner<'_> {
     pub(super) fn pattern(&mut self, factor: &TableFactor) -> Result<Relation> {
         let TableFactor::MatchRecognize {
             table,
@@ -142,7 +117,7 @@ impl Planner {
         else {
             return self.table_factor(factor);
         };
-        let (input, span, extensions) = (self.table_factor(table)?, table.span(), self.extensions.clone());
+        let (mut input, span, context) = (self.table_factor(table)?, table.span(), self.context.clone());
         self.refuse_updates(&input, span, "MATCH_RECOGNIZE")?;
         SqlError::refuse_any(
             || span,
@@ -151,8 +126,17 @@ impl Planner {
         if measures.is_empty() && partition_by.is_empty() {
             return Err(SqlError::new(span, "MATCH_RECOGNIZE needs MEASURES, or it gives no column"));
         }
-        let mut per_row = Binder::new(&input.columns).with(&extensions);
-        let keys = key_columns(&input, &partition_by.iter().collect::<Vec<_>>())?;
+        if let Some(term) = order_by.first() {
+            // The order of arrival needs the clock only to measure a length.
+            let mut binder = Binder::new(&input.columns, &context);
+            let is_by_arrival =
+                binder.bind(&term.expr).is_ok_and(|time| binder.role_of(&time) == Role::ProcessingTime);
+            if !is_by_arrival || symbols.iter().any(|symbol| symbol.symbol.value == WITHIN_SYMBOL) {
+                _ = self.timed(&mut input, &term.expr);
+            }
+        }
+        let mut per_row = Binder::new(&input.columns, &context);
+        let keys = key_columns(&input, &partition_by.iter().collect::<Vec<_>>(), &context)?;
         let mut given = Gathered(keys.iter().map(|&key| input.columns[key].clone()).collect());
 
         let order = order_by
@@ -163,7 +147,11 @@ impl Planner {
             Some((direction, time)) if !direction.descending && per_row.role_of(time).is_event_time() => {
                 Some(time.clone())
             }
-            Some((direction, time)) if !direction.descending && time.data_type == *PROCESSING_TIME => None,
+            Some((direction, time))
+                if !direction.descending && per_row.role_of(time) == Role::ProcessingTime =>
+            {
+                None
+            }
             first => {
                 let (term, role) = (order_by.first(), first.map(|(_, time)| per_row.role_of(time)));
                 if let Some(lost) =
@@ -189,15 +177,16 @@ impl Planner {
             let found = names.iter().position(|known| *known == name.value);
             found.ok_or_else(|| SqlError::new(name.span, format!("`{}` is not in the pattern", name.value)))
         };
-        let mut terms = TermBinder::new(names.clone(), &input.columns, time.clone());
+        let mut terms = TermBinder::new(names.clone(), &input.columns, time.clone(), context.zone);
         let (mut within_ms, mut definitions) = (None, vec![None; variables.len()]);
         let mut own_conditions = vec![None; variables.len()];
         for symbol in symbols {
             if symbol.symbol.value == WITHIN_SYMBOL {
-                let length_ms = Some(interval_ms(&symbol.definition)?).filter(|&ms| ms > 0 && time.is_some());
-                within_ms = Some(length_ms.ok_or_else(|| {
-                    SqlError::at(&symbol.definition, "WITHIN takes a length of event time, above zero")
-                })?);
+                let length_ms = Some(per_row.interval_ms(&symbol.definition)?).filter(|&ms| ms > 0);
+                within_ms =
+                    Some(length_ms.ok_or_else(|| {
+                        SqlError::at(&symbol.definition, "WITHIN takes a length above zero")
+                    })?);
                 continue;
             }
             let index = index_of(&symbol.symbol)?;
@@ -206,10 +195,10 @@ impl Planner {
             let mut own_row = per_row.over(&own_columns);
             let (own, rest): (Vec<&Expr>, Vec<&Expr>) =
                 conjuncts(&symbol.definition).into_iter().partition(|part| own_row.bind(part).is_ok());
-            let (own, mut binder) = (all_of(&own, &mut own_row)?, per_row.over(&[]));
+            let (own, mut binder) = (all_of(&own_row.conditions(&own)?), per_row.over(&[]));
             binder.dialect = Some(&mut terms);
-            let rest = all_of(&rest, &mut binder)?;
-            if definitions[index].replace(crate::plan::texts_of(own.iter().chain(&rest))).is_some() {
+            let rest = all_of(&binder.conditions(&rest)?);
+            if definitions[index].replace(texts_of(own.iter().chain(&rest))).is_some() {
                 return Err(SqlError::new(
                     symbol.symbol.span,
                     format!("`{}` is defined twice", symbol.symbol.value),
@@ -226,10 +215,8 @@ impl Planner {
             let is_time =
                 matches!(&measure.expr, Expr::Function(function) if upper_name(function) == "MATCH_ROWTIME");
             let value = binder.bind(&measure.expr)?;
-            if is_interval(&value.data_type) {
-                return Err(SqlError::unsupported(measure.alias.span, "an interval as a result column"));
-            }
-            Ok(Column::new(&measure.alias.value, value, if is_time { Role::EventTime } else { Role::Plain }))
+            let role = if is_time { Role::EventTime } else { binder.role_of(&value) };
+            Ok(Column::new(&measure.alias.value, value, role))
         });
         let results = results.collect::<Result<Vec<_>>>()?;
         for (navigations, condition) in
@@ -271,8 +258,7 @@ impl Planner {
             let own = variable
                 .and_then(|variable| own_conditions[variable].clone())
                 .filter(|_| value.as_column().is_none());
-            own.and_then(|own| case(vec![(own, value.clone())], BoundExpr::null(&value.data_type)).ok())
-                .unwrap_or_else(|| value.clone())
+            own.map_or(value.clone(), |own| only_if(own, value.clone()))
         };
         let plan = PatternPlan {
             keys: (0..keys.len()).collect(),

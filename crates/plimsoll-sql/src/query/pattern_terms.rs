@@ -1,23 +1,25 @@
 //! Binds the definitions and measures of a pattern. What they read from a match gets provisional column
 //! numbers: values of single rows from zero, and the aggregates of each scope in a range of their own.
 
+use plimsoll_engine::Zone;
 use plimsoll_engine::operators::Navigation;
 use sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned};
 
-use super::aggregates::{AGGREGATES, Calls};
+use super::aggregates::Calls;
 use super::over::PROVISIONAL;
-use super::whole_number;
 use crate::binder::{Binder, Dialect};
-use crate::call::{plain_arguments, refuse_modifiers, upper_name};
+use crate::column::Column;
 use crate::error::{Result, SqlError};
-use crate::plan::Column;
+use crate::functions::clock;
 use crate::scalar::{BoundExpr, bounded_text};
+use crate::syntax::call::{AGGREGATES, plain_arguments, refuse_modifiers, upper_name};
 
 pub(super) struct TermBinder {
     variables: Vec<String>,
     /// The input's columns under no table's name, and then under that of each variable.
     columns: Vec<Vec<Column>>,
     time: Option<BoundExpr>,
+    zone: Zone,
     /// The variable that is being defined. Its last row is the one in hand.
     pub defining: Option<usize>,
     /// Of the definition, or the measures, in hand.
@@ -28,7 +30,7 @@ pub(super) struct TermBinder {
 }
 
 impl TermBinder {
-    pub fn new(variables: Vec<String>, columns: &[Column], time: Option<BoundExpr>) -> Self {
+    pub fn new(variables: Vec<String>, columns: &[Column], time: Option<BoundExpr>, zone: Zone) -> Self {
         let under = |table: Option<&String>| {
             columns.iter().map(|column| Column { table: table.cloned(), ..column.clone() }).collect()
         };
@@ -37,6 +39,7 @@ impl TermBinder {
             variables,
             columns,
             time,
+            zone,
             defining: None,
             navigations: Vec::new(),
             held: Vec::new(),
@@ -79,7 +82,7 @@ impl TermBinder {
         let held = self
             .held
             .iter()
-            .position(|(own, other)| *own == owner && other.is_same_as(&value))
+            .position(|(own, other)| *own == owner && *other == value)
             .unwrap_or(self.held.len());
         let (end, name) = (
             if from_last { "LAST" } else { "FIRST" },
@@ -94,7 +97,7 @@ impl TermBinder {
 
     fn calls(&mut self, variable: Option<usize>) -> usize {
         self.scopes.iter().position(|(own, _)| *own == variable).unwrap_or_else(|| {
-            self.scopes.push((variable, Calls::new((self.scopes.len() + 1) * PROVISIONAL)));
+            self.scopes.push((variable, Calls::new((self.scopes.len() + 1) * PROVISIONAL, self.zone)));
             self.scopes.len() - 1
         })
     }
@@ -131,7 +134,7 @@ impl TermBinder {
             calls.function(name, function, &mut binder.over(columns))?
         };
         let of = variable.map_or("*", |variable| &self.variables[variable]);
-        Ok(value.map(|value| BoundExpr { text: bounded_text(format!("{} of {of}", value.text)), ..value }))
+        Ok(value.map(|value| value.clone().described_as(bounded_text(format!("{} of {of}", value.text)))))
     }
 
     /// The real number of a provisional column, where there are so many navigations.
@@ -168,7 +171,7 @@ impl Dialect for TermBinder {
                 let (value, offset) = match plain_arguments(function)?[..] {
                     [value] => (value, Some(0)),
                     [value, offset] => {
-                        (value, whole_number(offset).and_then(|offset| offset.try_into().ok()))
+                        (value, binder.count(offset).ok().and_then(|offset| offset.try_into().ok()))
                     }
                     _ => (expr, None),
                 };
@@ -184,7 +187,7 @@ impl Dialect for TermBinder {
                 let names_the_time = match plain_arguments(function)?[..] {
                     [] => true,
                     [column @ (Expr::Identifier(_) | Expr::CompoundIdentifier(_))] => {
-                        self.of_one_row(column, binder)?.1.is_same_as(&time)
+                        self.of_one_row(column, binder)?.1 == time
                     }
                     _ => false,
                 };
@@ -194,13 +197,23 @@ impl Dialect for TermBinder {
                 }
                 Ok(Some(self.navigate(None, time, true, 0)))
             }
-            name @ ("PREV" | "NEXT") => Err(format!(
-                "{name} is not supported; LAST(variable.column, 1) is a variable's row before its last"
-            )
-            .into()),
-            name @ ("CLASSIFIER" | "MATCH_NUMBER" | "MATCH_PROCTIME") => {
-                Err(format!("{name} is not supported").into())
+            name @ ("PREV" | "NEXT") => {
+                let (value, rows) = match plain_arguments(function)?[..] {
+                    [value] => (value, 1),
+                    [value, rows] => (value, binder.count(rows)?),
+                    _ => return Err(format!("expected {name}(variable.column [, rows])").into()),
+                };
+                match (self.of_one_row(value, binder), rows.try_into()) {
+                    (_, Ok(0)) => self.bind(value, binder),
+                    // As on Flink, that of another variable counts among that one's rows.
+                    (Ok((Some(variable), value)), Ok(rows)) if name == "PREV" && self.defining.is_some_and(|own| own != variable) => {
+                        Ok(Some(self.navigate(Some(variable), value, true, rows)))
+                    }
+                    _ => Err(format!("as on Flink, {name} is not supported here; LAST(variable.column, 1) is a variable's row before its last").into()),
+                }
             }
+            "MATCH_PROCTIME" => Ok(Some(clock::processing_time())),
+            name @ ("CLASSIFIER" | "MATCH_NUMBER") => Err(format!("{name} is not supported").into()),
             name if AGGREGATES.contains(&name) => self.aggregate(name, function, binder),
             _ => Ok(None),
         }

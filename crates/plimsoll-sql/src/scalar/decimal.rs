@@ -9,7 +9,7 @@ use arrow::error::ArrowError;
 use datafusion_expr::Operator;
 
 use super::BoundExpr;
-use super::cast::cast;
+use super::cast::cast_plain;
 use super::operators::spelling;
 use crate::types::{MAX_PRECISION, as_decimal, decimal};
 
@@ -111,7 +111,7 @@ pub(crate) fn arithmetic_as(
         }
     };
     let limit = 10_u128.pow(precision as u32);
-    let args = [cast(left, &decimal(p1, s1))?, cast(right, &decimal(p2, s2))?];
+    let args = [cast_plain(left, &decimal(p1, s1))?, cast_plain(right, &decimal(p2, s2))?];
     Ok(BoundExpr::kernel_of_short_constants(spelling(op), &args, result.clone(), move |args| {
         let [left, right] = [0, 1].map(|side| args[side].as_primitive::<Decimal128Type>());
         let rows = if left.len() == 1 { right.len() } else { left.len() };

@@ -3,10 +3,11 @@
 use arrow::compute::kernels::cast_utils::parse_decimal;
 use arrow::datatypes::{DataType, Decimal128Type};
 use datafusion_common::ScalarValue;
-use sqlparser::ast::{Expr, Interval, Value};
+use plimsoll_engine::Zone;
+use sqlparser::ast::{Interval, Value};
 
-use super::BoundExpr;
 use super::cast::cast;
+use super::{BoundExpr, Origin};
 use crate::error::Result;
 use crate::syntax::data_type_of;
 use crate::types::MAX_PRECISION;
@@ -70,6 +71,15 @@ fn number(text: &str) -> Result<BoundExpr, String> {
         .ok_or_else(|| format!("the number {text} has more than {MAX_PRECISION} digits"))
 }
 
+/// A parameter as the number that it spells, if it does. Anything else stays as it is.
+pub(crate) fn as_number(value: BoundExpr) -> BoundExpr {
+    let text =
+        value.constant().and_then(|text| text.try_as_str()?).filter(|_| value.origin == Origin::Parameter);
+    text.filter(|text| text.parse().is_ok_and(f64::is_finite))
+        .and_then(|text| number(text).ok())
+        .unwrap_or(value)
+}
+
 /// `INTERVAL 'text' first TO last`.
 fn interval(text: &str, first: Unit, last: Unit) -> Result<BoundExpr, String> {
     let malformed = || format!("'{text}' does not fit the units of this interval");
@@ -102,6 +112,13 @@ pub(crate) fn value_of(value: &Value) -> Result<BoundExpr, String> {
     match value {
         Value::Number(text, _) => number(text),
         Value::SingleQuotedString(text) => Ok(BoundExpr::literal(text.as_str().into())),
+        Value::UnicodeStringLiteral(text) | Value::NationalStringLiteral(text) => {
+            Ok(BoundExpr::literal(text.as_str().into()))
+        }
+        Value::HexStringLiteral(digits) => match hex::decode(digits) {
+            Ok(bytes) => Ok(BoundExpr::literal(ScalarValue::Binary(Some(bytes)))),
+            Err(_) => Err("a binary value is written with two hexadecimal digits for each byte".into()),
+        },
         Value::Boolean(truth) => Ok(BoundExpr::literal((*truth).into())),
         Value::Null => Ok(BoundExpr::null(&DataType::Null)),
         Value::DoubleQuotedString(_) => {
@@ -112,7 +129,14 @@ pub(crate) fn value_of(value: &Value) -> Result<BoundExpr, String> {
 }
 
 /// A timestamp literal is as precise as its text.
-pub(crate) fn typed_literal(value: &Value, data_type: &sqlparser::ast::DataType) -> Result<BoundExpr> {
+pub(crate) fn typed_literal(
+    value: &Value,
+    data_type: &sqlparser::ast::DataType,
+    zone: Zone,
+) -> Result<BoundExpr> {
+    if let (Value::SingleQuotedString(text), "DECIMAL") = (value, data_type.to_string().as_str()) {
+        return Ok(number(text.trim())?);
+    }
     let fraction_digits = value
         .to_string()
         .rsplit_once('.')
@@ -123,7 +147,7 @@ pub(crate) fn typed_literal(value: &Value, data_type: &sqlparser::ast::DataType)
         }
         other => other.clone(),
     };
-    let literal = cast(value_of(value)?, &data_type_of(&data_type)?)?;
+    let literal = cast(value_of(value)?, &data_type_of(&data_type)?, zone)?;
     // A cast would make a date of `2023`, and of 30 February.
     if let (Value::SingleQuotedString(text), DataType::Date32 | DataType::Timestamp(..)) =
         (value, &literal.data_type)
@@ -134,14 +158,12 @@ pub(crate) fn typed_literal(value: &Value, data_type: &sqlparser::ast::DataType)
     Ok(literal)
 }
 
-pub(crate) fn interval_of(written: &Interval) -> Result<BoundExpr, String> {
-    let (Expr::Value(value), Some(first)) = (&*written.value, &written.leading_field) else {
+/// `value` is what stands before the unit.
+pub(crate) fn interval_of(written: &Interval, value: &BoundExpr) -> Result<BoundExpr, String> {
+    let (Some(first), Some(_)) = (&written.leading_field, value.constant()) else {
         return Err("an interval is written as INTERVAL '10' SECOND".into());
     };
     let last = written.last_field.as_ref().unwrap_or(first);
-    interval(
-        value.to_string().trim_matches('\''),
-        Unit::named(&first.to_string())?,
-        Unit::named(&last.to_string())?,
-    )
+    let text = cast(value.clone(), &DataType::Utf8, Zone::Utc)?;
+    interval(text.text.trim_matches('\''), Unit::named(&first.to_string())?, Unit::named(&last.to_string())?)
 }

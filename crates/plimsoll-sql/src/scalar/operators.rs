@@ -2,61 +2,25 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StructArray, UInt32Array,
-};
-use arrow::compute::{nullif, take};
-use arrow::datatypes::{
-    DataType, DurationMillisecondType, Field, Float64Type, Int64Type, IntervalYearMonthType, Schema,
-};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::{DataType, DurationMillisecondType, Field, Float64Type, Int64Type, Schema};
 use arrow::error::ArrowError;
+use datafusion_common::ScalarValue;
 use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalExpr;
-use datafusion_physical_expr::expressions::{
-    BinaryExpr, CaseExpr, Column, InListExpr, IsNullExpr, LikeExpr, NotExpr,
-};
-use plimsoll_connectors::did_you_mean;
+use datafusion_physical_expr::expressions::{Column, InListExpr, Literal};
+use plimsoll_engine::Zone;
 
-use super::cast::{cast, cast_array};
-use super::{BoundExpr, bounded_text, decimal, reason};
-use crate::types::{DAY_INTERVAL, MONTH_INTERVAL, TIMESTAMP_MS, as_decimal, common_type, type_name};
-
-/// Casts all to their common type. A string may stand for a time, and a constant string for a number.
-pub(crate) fn unify(values: Vec<BoundExpr>) -> Result<Vec<BoundExpr>, String> {
-    let has_time = values.iter().any(|value| value.data_type.is_temporal());
-    let has_number = values.iter().any(|value| value.data_type.is_numeric());
-    let yields = |value: &&BoundExpr| {
-        value.data_type == DataType::Utf8 && (has_time || (has_number && value.constant().is_some()))
-    };
-    let common = values.iter().filter(|value| !yields(value)).try_fold(DataType::Null, |so_far, value| {
-        let mismatch =
-            || format!("{} and {} do not mix; add a CAST", type_name(&so_far), type_name(&value.data_type));
-        common_type(&so_far, &value.data_type).ok_or_else(mismatch)
-    })?;
-    values.into_iter().map(|value| cast_without_rounding(value, &common)).collect()
-}
-
-/// Refuses a constant string that would lose digits, since `n = '1.5'` would then hold for 1.
-fn cast_without_rounding(value: BoundExpr, to: &DataType) -> Result<BoundExpr, String> {
-    let converted = cast(value.clone(), to)?;
-    if let Some(text) = value.constant().and_then(|constant| constant.try_as_str()?)
-        && let Some((_, scale)) = as_decimal(to)
-    {
-        let fraction = text.trim().split_once('.').map_or("", |(_, digits)| digits.trim_end_matches('0'));
-        if fraction.len() > scale as usize || text.contains(['e', 'E']) {
-            return Err(format!(
-                "{} is not written as a value of {}; leave out the quotes",
-                value.text,
-                type_name(to)
-            ));
-        }
-    }
-    Ok(converted)
-}
+use super::cast::{cast, cast_array, cast_plain, coerce, lengths, unify};
+use super::compile::reason;
+use super::literal::as_number;
+use super::{BoundExpr, CallKind, Origin, bounded_text, decimal, nested};
+use crate::types::{DAY_INTERVAL, MONTH_INTERVAL, TIMESTAMP_MS, common_type, type_name};
 
 pub(crate) fn expect_boolean(value: BoundExpr) -> Result<BoundExpr, String> {
     match value.data_type {
-        DataType::Boolean | DataType::Null => cast(value, &DataType::Boolean),
+        DataType::Boolean | DataType::Null => cast_plain(value, &DataType::Boolean),
+        _ if value.origin == Origin::Parameter => cast_plain(value, &DataType::Boolean),
         other => Err(format!("expected a BOOLEAN, found {}", type_name(&other))),
     }
 }
@@ -85,50 +49,81 @@ pub(super) fn spelling(op: Operator) -> &'static str {
 }
 
 fn apply(op: Operator, args: &[BoundExpr], data_type: DataType) -> BoundExpr {
-    let expr = BinaryExpr::new(args[0].expr.clone(), op, args[1].expr.clone());
-    BoundExpr::of(spelling(op), args, Arc::new(expr), data_type)
+    BoundExpr::of(CallKind::Operator(op), spelling(op), args, data_type)
 }
 
-/// Joins values by an associative operator, as a tree whose depth is only the logarithm of their number.
-pub(crate) fn balanced(values: &[BoundExpr], op: Operator) -> Result<BoundExpr, String> {
+/// Joins values of one type by an associative operator, as a tree whose depth is only the logarithm of their number.
+pub(crate) fn balanced(values: &[BoundExpr], op: Operator) -> Option<BoundExpr> {
     match values.split_at(values.len() / 2) {
-        ([], []) => Err("expected a value".into()),
-        ([], [only]) => Ok(only.clone()),
-        (left, right) => binary(balanced(left, op)?, op, balanced(right, op)?),
+        ([], only) => only.first().cloned(),
+        (left, right) => {
+            Some(apply(op, &[balanced(left, op)?, balanced(right, op)?], left[0].data_type.clone()))
+        }
     }
 }
 
-pub(crate) fn binary(left: BoundExpr, op: Operator, right: BoundExpr) -> Result<BoundExpr, String> {
+/// There is no result if there are no conditions.
+pub(crate) fn all_of(conditions: &[BoundExpr]) -> Option<BoundExpr> {
+    balanced(conditions, Operator::And)
+}
+
+pub(crate) fn binary(
+    left: BoundExpr,
+    op: Operator,
+    right: BoundExpr,
+    zone: Zone,
+) -> Result<BoundExpr, String> {
     match op {
         Operator::And | Operator::Or => {
             Ok(apply(op, &[expect_boolean(left)?, expect_boolean(right)?], DataType::Boolean))
         }
         Operator::StringConcat => {
-            Ok(apply(op, &[cast(left, &DataType::Utf8)?, cast(right, &DataType::Utf8)?], DataType::Utf8))
+            let are_bytes = left.data_type == DataType::Binary && right.data_type == DataType::Binary;
+            let to = if are_bytes { DataType::Binary } else { DataType::Utf8 };
+            Ok(apply(op, &[cast(left, &to, zone)?, cast(right, &to, zone)?], to))
         }
         Operator::Plus | Operator::Minus | Operator::Multiply | Operator::Divide | Operator::Modulo => {
             arithmetic(left, op, right)
         }
-        _ if left.data_type.is_nested() || right.data_type.is_nested() => {
-            Err("values of ROW and ARRAY types cannot be compared".into())
-        }
-        _ => compare(op, vec![left, right]),
+        _ => compare(op, vec![left, right], zone),
     }
 }
 
-fn compare(op: Operator, args: Vec<BoundExpr>) -> Result<BoundExpr, String> {
+/// For values that are no instants, or are of one type.
+pub(crate) fn binary_plain(left: BoundExpr, op: Operator, right: BoundExpr) -> Result<BoundExpr, String> {
+    binary(left, op, right, Zone::Utc)
+}
+
+/// As on Flink, a string column that is ordered against numbers, or looked for among them, is cast to their type.
+fn strings_as_numbers(values: Vec<BoundExpr>) -> Result<Vec<BoundExpr>, String> {
+    let numbers = values.iter().map(|value| value.data_type.clone()).filter(DataType::is_numeric);
+    let Some(number) = numbers.reduce(|a, b| common_type(&a, &b).unwrap_or(a)) else { return Ok(values) };
+    let is_text = |value: &BoundExpr| value.data_type == DataType::Utf8 && value.constant().is_none();
+    values
+        .into_iter()
+        .map(|value| if is_text(&value) { cast_plain(value, &number) } else { Ok(value) })
+        .collect()
+}
+
+fn compare(op: Operator, args: Vec<BoundExpr>, zone: Zone) -> Result<BoundExpr, String> {
+    let is_order = matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
+    let args = if is_order { strings_as_numbers(args)? } else { args };
     if let Some(scale) = decimal::scale_if_too_wide(&args) {
-        return Ok(decimal::compare_widened(op, &args, scale));
+        return Ok(decimal::compare_widened(op, &args, scale).of_kind(CallKind::Operator(op)));
     }
-    let args = unify(args)?;
+    let args = unify(args, zone)?;
+    if args[0].data_type.is_nested() {
+        return Ok(nested::compare(spelling(op), op, &args));
+    }
     if !args[0].data_type.is_floating()
         || matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
     {
         return Ok(apply(op, &args, DataType::Boolean));
     }
     // To Arrow, NaN is the greatest number, so it would pass `speed > 100`.
-    let args = args.into_iter().map(|arg| cast(arg, &DataType::Float64)).collect::<Result<Vec<_>, _>>()?;
-    Ok(BoundExpr::kernel(spelling(op), &args, DataType::Boolean, move |args| {
+    let args =
+        args.into_iter().map(|arg| coerce(arg, &DataType::Float64, zone)).collect::<Result<Vec<_>, _>>()?;
+    let comparison = BoundExpr::kernel(spelling(op), &args, DataType::Boolean, move |args| {
         let [left, right] = [0, 1].map(|side| args[side].as_primitive::<Float64Type>());
         Ok(Arc::new(match op {
             Operator::Eq => BooleanArray::from_binary(left, right, |a, b| a == b),
@@ -138,25 +133,57 @@ fn compare(op: Operator, args: Vec<BoundExpr>) -> Result<BoundExpr, String> {
             Operator::Gt => BooleanArray::from_binary(left, right, |a, b| a > b),
             _ => BooleanArray::from_binary(left, right, |a, b| a >= b),
         }))
-    }))
+    });
+    Ok(comparison.of_kind(CallKind::Operator(op)))
+}
+
+/// The column and the milliseconds of a time plus or minus constant intervals.
+pub(crate) fn column_and_offset(time: &BoundExpr) -> Option<(usize, i64)> {
+    let Some((CallKind::Operator(op @ (Operator::Plus | Operator::Minus)), [time, interval])) =
+        time.as_call()
+    else {
+        return Some((time.as_column()?, 0));
+    };
+    let &ScalarValue::DurationMillisecond(Some(ms)) = interval.constant()? else { return None };
+    let (column, offset_ms) = column_and_offset(time).filter(|_| ms.unsigned_abs() <= 1 << 50)?;
+    Some((column, if op == Operator::Plus { offset_ms + ms } else { offset_ms - ms }))
 }
 
 fn arithmetic(left: BoundExpr, op: Operator, right: BoundExpr) -> Result<BoundExpr, String> {
+    let (left, right) = (as_number(left), as_number(right));
     let is_interval = |value: &BoundExpr| [DAY_INTERVAL, MONTH_INTERVAL].contains(&value.data_type);
     let is_moment = |value: &BoundExpr| matches!(value.data_type, DataType::Timestamp(..) | DataType::Date32);
+    let is_time = |value: &BoundExpr| matches!(value.data_type, DataType::Time32(_));
     let is_number = |value: &BoundExpr| value.data_type.is_numeric() || value.data_type == DataType::Null;
     match op {
-        Operator::Plus if is_interval(&left) && is_moment(&right) => shift(right, op, left),
+        Operator::Plus | Operator::Minus if is_time(&left) && right.data_type == DAY_INTERVAL => {
+            // It wraps round midnight.
+            let data_type = left.data_type.clone();
+            cast_plain(shift(cast_plain(left, &TIMESTAMP_MS)?, op, right)?, &data_type)
+        }
+        Operator::Plus if is_interval(&left) && (is_moment(&right) || is_time(&right)) => {
+            arithmetic(right, op, left)
+        }
         Operator::Plus | Operator::Minus if is_moment(&left) && is_interval(&right) => shift(left, op, right),
         Operator::Plus | Operator::Minus if is_interval(&left) && left.data_type == right.data_type => {
             let data_type = left.data_type.clone();
             Ok(apply(op, &[left, right], data_type))
         }
-        Operator::Multiply if left.data_type.is_integer() && is_interval(&right) => {
+        Operator::Multiply if left.data_type.is_numeric() && is_interval(&right) => {
             arithmetic(right, op, left)
         }
         Operator::Multiply if is_interval(&left) && right.data_type.is_integer() => {
             Ok(repeat_interval(left, right))
+        }
+        Operator::Multiply | Operator::Divide if is_interval(&left) && right.data_type.is_numeric() => {
+            let data_type = left.data_type.clone();
+            let length = arithmetic(length_of(left), op, cast_plain(right, &DataType::Float64)?)?;
+            let one = if data_type == DAY_INTERVAL {
+                ScalarValue::DurationMillisecond(Some(1))
+            } else {
+                ScalarValue::IntervalYearMonth(Some(1))
+            };
+            Ok(repeat_interval(BoundExpr::literal(one), cast_plain(length, &DataType::Int64)?))
         }
         _ if is_number(&left) && is_number(&right) => match common_type(&left.data_type, &right.data_type) {
             Some(common) if [&left, &right].iter().any(|side| side.data_type == DataType::Null) => {
@@ -164,9 +191,11 @@ fn arithmetic(left: BoundExpr, op: Operator, right: BoundExpr) -> Result<BoundEx
             }
             Some(DataType::Decimal128(..)) => decimal::arithmetic(left, op, right),
             Some(common) if common.is_integer() && op == Operator::Divide => {
-                Ok(quotient(&unify(vec![left, right])?))
+                Ok(quotient(&unify(vec![left, right], Zone::Utc)?))
             }
-            common => Ok(apply(op, &unify(vec![left, right])?, common.unwrap_or(DataType::Float64))),
+            common => {
+                Ok(apply(op, &unify(vec![left, right], Zone::Utc)?, common.unwrap_or(DataType::Float64)))
+            }
         },
         _ => {
             let hint = if is_moment(&left) && is_moment(&right) { "; use TIMESTAMPDIFF" } else { "" };
@@ -197,15 +226,18 @@ fn quotient(args: &[BoundExpr]) -> BoundExpr {
     })
 }
 
+/// The milliseconds or the months of an interval.
+pub(crate) fn length_of(interval: BoundExpr) -> BoundExpr {
+    BoundExpr::kernel("LENGTH", &[interval], DataType::Int64, |args| lengths(&args[0]))
+}
+
 fn repeat_interval(interval: BoundExpr, times: BoundExpr) -> BoundExpr {
     let data_type = interval.data_type.clone();
     BoundExpr::kernel("*", &[interval, times], data_type, |args| {
-        let lengths: ArrayRef = match args[0].as_primitive_opt::<IntervalYearMonthType>() {
-            Some(months) => Arc::new(months.unary::<_, Int64Type>(i64::from)),
-            None => arrow::compute::cast(&args[0], &DataType::Int64)?,
-        };
-        let product =
-            arrow::compute::kernels::numeric::mul(&lengths, &cast_array(&args[1], &DataType::Int64)?)?;
+        let product = arrow::compute::kernels::numeric::mul(
+            &lengths(&args[0])?,
+            &cast_array(&args[1], &DataType::Int64)?,
+        )?;
         let storage = if *args[0].data_type() == MONTH_INTERVAL { DataType::Int32 } else { DataType::Int64 };
         arrow::compute::cast(&arrow::compute::cast(&product, &storage)?, args[0].data_type())
     })
@@ -221,7 +253,7 @@ fn shift(moment: BoundExpr, op: Operator, interval: BoundExpr) -> Result<BoundEx
             }),
             _ => interval,
         };
-        return cast(shift(cast(moment, &TIMESTAMP_MS)?, op, whole_days)?, &DataType::Date32);
+        return cast_plain(shift(cast_plain(moment, &TIMESTAMP_MS)?, op, whole_days)?, &DataType::Date32);
     }
     let data_type = moment.data_type.clone();
     let interval = match &data_type {
@@ -247,43 +279,52 @@ pub(crate) fn negate(value: BoundExpr) -> Result<BoundExpr, String> {
 }
 
 pub(crate) fn not(value: BoundExpr) -> Result<BoundExpr, String> {
-    let value = expect_boolean(value)?;
-    let expr = Arc::new(NotExpr::new(value.expr.clone()));
-    Ok(BoundExpr::of("NOT", &[value], expr, DataType::Boolean))
+    Ok(BoundExpr::of(CallKind::Not, "NOT", &[expect_boolean(value)?], DataType::Boolean))
 }
 
 pub(crate) fn is_null(value: BoundExpr) -> BoundExpr {
-    let expr = Arc::new(IsNullExpr::new(value.expr.clone()));
-    BoundExpr::of("IS NULL", &[value], expr, DataType::Boolean)
+    BoundExpr::of(CallKind::IsNull, "IS NULL", &[value], DataType::Boolean)
 }
 
-pub(crate) fn case(branches: Vec<(BoundExpr, BoundExpr)>, otherwise: BoundExpr) -> Result<BoundExpr, String> {
+pub(crate) fn is_not_null(value: BoundExpr) -> BoundExpr {
+    BoundExpr::of(CallKind::Not, "NOT", &[is_null(value)], DataType::Boolean)
+}
+
+pub(crate) fn case(
+    branches: Vec<(BoundExpr, BoundExpr)>,
+    otherwise: BoundExpr,
+    zone: Zone,
+) -> Result<BoundExpr, String> {
     let (conditions, mut results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
     results.push(otherwise);
     let (conditions, results) =
-        (conditions.into_iter().map(expect_boolean).collect::<Result<Vec<_>, _>>()?, unify(results)?);
-    let pairs =
-        conditions.iter().zip(&results).map(|(when, then)| (when.expr.clone(), then.expr.clone())).collect();
-    let expr = CaseExpr::try_new(None, pairs, results.last().map(|otherwise| otherwise.expr.clone()))
-        .map_err(reason)?;
+        (conditions.into_iter().map(expect_boolean).collect::<Result<Vec<_>, _>>()?, unify(results, zone)?);
     let data_type = results[0].data_type.clone();
-    Ok(BoundExpr::of("CASE", &[conditions, results].concat(), Arc::new(expr), data_type))
+    Ok(BoundExpr::of(CallKind::Case, "CASE", &[conditions, results].concat(), data_type))
+}
+
+/// `value` where the condition holds, and otherwise NULL.
+pub(crate) fn only_if(condition: BoundExpr, value: BoundExpr) -> BoundExpr {
+    let otherwise = BoundExpr::null(&value.data_type);
+    BoundExpr::of(CallKind::Case, "CASE", &[condition, value, otherwise.clone()], otherwise.data_type)
 }
 
 /// The first of `values` is looked for among the rest.
-pub(crate) fn is_in(values: Vec<BoundExpr>) -> Result<BoundExpr, String> {
+pub(crate) fn is_in(values: Vec<BoundExpr>, zone: Zone) -> Result<BoundExpr, String> {
+    let values = strings_as_numbers(values)?;
     let is_too_wide = decimal::scale_if_too_wide(&values).is_some();
-    let values = if is_too_wide { values } else { unify(values)? };
+    let values = if is_too_wide { values } else { unify(values, zone)? };
     let constants = values[1..].iter().map(|value| value.constant().cloned()).collect::<Option<Vec<_>>>();
     let Some(constants) =
         constants.filter(|constants| constants.len() > 2 && !is_too_wide && !values[0].data_type.is_nested())
     else {
-        let tests = values[1..].iter().map(|value| binary(values[0].clone(), Operator::Eq, value.clone()));
-        return balanced(&tests.collect::<Result<Vec<_>, _>>()?, Operator::Or);
+        let tests =
+            values[1..].iter().map(|value| binary(values[0].clone(), Operator::Eq, value.clone(), zone));
+        return Ok(balanced(&tests.collect::<Result<Vec<_>, _>>()?, Operator::Or).ok_or("expected a value")?);
     };
     // DataFusion's lookup wants a schema, so it is given the value as a batch of one column.
     let schema = Arc::new(Schema::new(vec![Field::new("", values[0].data_type.clone(), true)]));
-    let list = constants.into_iter().map(|value| BoundExpr::literal(value).expr).collect();
+    let list = constants.into_iter().map(|value| Arc::new(Literal::new(value)) as _).collect();
     let lookup = InListExpr::try_new(Arc::new(Column::new("", 0)), list, false, &schema).map_err(reason)?;
     let texts: Vec<&str> = values[1..].iter().map(|value| value.text.as_str()).collect();
     Ok(BoundExpr::kernel(
@@ -295,7 +336,8 @@ pub(crate) fn is_in(values: Vec<BoundExpr>) -> Result<BoundExpr, String> {
                 .evaluate(&RecordBatch::try_new(schema.clone(), args.to_vec())?)?
                 .into_array(args[0].len())?)
         },
-    ))
+    )
+    .of_kind(CallKind::Total))
 }
 
 /// Flink's `LIKE` has no escape character unless one is named.
@@ -315,7 +357,7 @@ pub(crate) fn like(text: BoundExpr, pattern: BoundExpr, escape: Option<char>) ->
     }
     let pattern = BoundExpr::kernel(
         &format!("ESCAPE '{}'", String::from_iter(escape)),
-        &[cast(pattern, &DataType::Utf8)?],
+        &[cast_plain(pattern, &DataType::Utf8)?],
         DataType::Utf8,
         move |args| {
             Ok(Arc::new(
@@ -327,48 +369,6 @@ pub(crate) fn like(text: BoundExpr, pattern: BoundExpr, escape: Option<char>) ->
             ))
         },
     );
-    let text = cast(text, &DataType::Utf8)?;
-    let expr = Arc::new(LikeExpr::new(false, false, text.expr.clone(), pattern.expr.clone()));
-    Ok(BoundExpr::of("LIKE", &[text, pattern], expr, DataType::Boolean))
-}
-
-pub(crate) fn field(row: BoundExpr, name: &str) -> Result<BoundExpr, String> {
-    let DataType::Struct(fields) = &row.data_type else {
-        return Err(format!("{} has no fields, so no `{name}`", type_name(&row.data_type)));
-    };
-    let names = fields.iter().map(|field| field.name().as_str());
-    let (index, field) =
-        fields.find(name).ok_or_else(|| format!("unknown field `{name}`{}", did_you_mean(name, names)))?;
-    let (data_type, text) = (field.data_type().clone(), format!("{}.{name}", row.text));
-    let scalar = BoundExpr::kernel("FIELD", &[row], data_type, move |args| {
-        let rows: &StructArray = args[0].as_struct();
-        if rows.null_count() == 0 {
-            Ok(rows.column(index).clone())
-        } else {
-            nullif(rows.column(index), &arrow::compute::is_null(rows)?)
-        }
-    });
-    Ok(BoundExpr { text, ..scalar })
-}
-
-/// Counts from one. An index out of range gives NULL.
-pub(crate) fn element(array: BoundExpr, index: BoundExpr) -> Result<BoundExpr, String> {
-    let (DataType::List(element), true) = (&array.data_type, index.data_type.is_integer()) else {
-        return Err(format!(
-            "{} cannot be indexed by {}",
-            type_name(&array.data_type),
-            type_name(&index.data_type)
-        ));
-    };
-    let data_type = element.data_type().clone();
-    Ok(BoundExpr::kernel("ELEMENT", &[array, cast(index, &DataType::Int64)?], data_type, |args| {
-        let lists: &ListArray = args[0].as_list();
-        let places = args[1].as_primitive::<Int64Type>().iter().enumerate().map(|(row, index)| {
-            let index = index.filter(|index| {
-                lists.is_valid(row) && (1..=lists.value_length(row).into()).contains(index)
-            })?;
-            Some(lists.offsets()[row] as u32 + index as u32 - 1)
-        });
-        take(lists.values(), &places.collect::<UInt32Array>(), None)
-    }))
+    let text = cast_plain(text, &DataType::Utf8)?;
+    Ok(BoundExpr::of(CallKind::Like, "LIKE", &[text, pattern], DataType::Boolean))
 }

@@ -1,18 +1,17 @@
 //! Flink's spellings of types.
 
-use std::sync::Arc;
-
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use plimsoll_connectors::did_you_mean;
+use plimsoll_engine::keys::maps::{map_type, multiset_type};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
-use super::{expect, expected, list, name, parser_of, take_words};
+use super::{expect, expected, list, name, parser_of, take_one_of, take_words};
 use crate::error::{Result, SqlError};
-use crate::types::instant;
+use crate::types::{DAY_INTERVAL, MONTH_INTERVAL, Size, array_of, instant};
 
 const MAX_DEPTH: usize = 32;
-const NAMES: &str = "BOOLEAN TINYINT SMALLINT INT BIGINT FLOAT DOUBLE DECIMAL STRING VARCHAR DATE TIME TIMESTAMP TIMESTAMP_LTZ ROW ARRAY";
+const NAMES: &str = "BOOLEAN TINYINT SMALLINT INT BIGINT FLOAT DOUBLE DECIMAL STRING VARCHAR DATE TIME TIMESTAMP TIMESTAMP_LTZ BYTES ROW ARRAY MAP MULTISET";
 
 /// The type that sqlparser found in a cast.
 pub(crate) fn data_type_of(parsed: &sqlparser::ast::DataType) -> Result<DataType> {
@@ -24,21 +23,15 @@ pub(crate) fn data_type_of(parsed: &sqlparser::ast::DataType) -> Result<DataType
     }
 }
 
-/// What a type says of its values beyond how they are stored.
-#[derive(Clone, Copy)]
-pub(crate) enum Size {
-    Any,
-    Characters(i64),
-    AtMostCharacters(i64),
-    FractionDigits(usize),
-}
-
 pub(crate) fn size_of_type(parsed: &sqlparser::ast::DataType) -> Size {
-    let text = parsed.to_string().to_uppercase();
+    let text = parsed.to_string().to_uppercase().replace(' ', "");
     let mut parts = text.split(['(', ')']);
-    match (parts.next(), parts.next().and_then(|size| size.parse::<u32>().ok())) {
-        (Some("CHAR"), len) => Size::Characters(len.unwrap_or(1).into()),
-        (Some("VARCHAR"), Some(len)) => Size::AtMostCharacters(len.into()),
+    match (
+        parts.next().filter(|_| !text.ends_with("ARRAY") && !text.ends_with("MULTISET")),
+        parts.next().and_then(|size| size.parse::<u32>().ok()),
+    ) {
+        (Some("CHAR" | "BINARY"), len) => Size::Exactly(len.unwrap_or(1).into()),
+        (Some("VARCHAR" | "VARBINARY"), Some(len)) => Size::AtMost(len.into()),
         (Some("TIMESTAMP" | "TIMESTAMP_LTZ"), Some(digits)) => Size::FractionDigits(digits as usize),
         (Some("TIME"), digits) => Size::FractionDigits(digits.unwrap_or(0) as usize),
         _ => Size::Any,
@@ -83,16 +76,44 @@ impl TypeReader {
     /// Nested values may always be NULL.
     fn nested(&mut self, parser: &mut Parser, name: &str, depth: usize) -> Result<Field> {
         let field = Field::new(name, self.read(parser, depth + 1)?, true);
-        _ = self.closed_early || take_words(parser, &["NOT", "NULL"]);
+        _ = self.closed_early || take_one_of(parser, &["NOT NULL", "NULL"]).is_some();
         Ok(field)
     }
 
     fn field(&mut self, parser: &mut Parser, depth: usize) -> Result<Field> {
         let name = name(parser)?;
-        self.nested(parser, &name.value, depth)
+        let field = self.nested(parser, &name.value, depth)?;
+        // A string here is the field's comment.
+        if !self.closed_early && matches!(parser.peek_token_ref().token, Token::SingleQuotedString(_)) {
+            parser.advance_token();
+        }
+        Ok(field)
+    }
+
+    /// The types between `<` and `>`.
+    fn arguments<const N: usize>(&mut self, parser: &mut Parser, depth: usize) -> Result<[DataType; N]> {
+        let mut types = [const { DataType::Null }; N];
+        for (index, data_type) in types.iter_mut().enumerate() {
+            expect(parser, if index == 0 { Token::Lt } else { Token::Comma })?;
+            *data_type = self.nested(parser, "", depth)?.data_type().clone();
+        }
+        self.close(parser).map(|()| types)
     }
 
     fn read(&mut self, parser: &mut Parser, depth: usize) -> Result<DataType> {
+        let mut data_type = self.read_prefixed(parser, depth)?;
+        for _ in depth..MAX_DEPTH {
+            data_type =
+                match (!self.closed_early).then(|| take_one_of(parser, &["ARRAY", "MULTISET"])).flatten() {
+                    Some("ARRAY") => array_of(data_type),
+                    Some(_) => multiset_type(data_type),
+                    None => break,
+                };
+        }
+        Ok(data_type)
+    }
+
+    fn read_prefixed(&mut self, parser: &mut Parser, depth: usize) -> Result<DataType> {
         let word = name(parser).map_err(|_| expected(parser, "a type"))?;
         if depth > MAX_DEPTH {
             return Err(SqlError::new(word.span, format!("types may be nested {MAX_DEPTH} deep at most")));
@@ -107,15 +128,27 @@ impl TypeReader {
                 DataType::Struct(fields.into())
             }
             "ROW" => DataType::Struct(list(parser, |parser| self.field(parser, depth))?.into()),
-            "ARRAY" => {
-                expect(parser, Token::Lt)?;
-                let element = self.nested(parser, "item", depth)?;
-                self.close(parser)?;
-                DataType::List(Arc::new(element))
-            }
+            "ARRAY" => self.arguments(parser, depth).map(|[element]| array_of(element))?,
+            "MULTISET" => self.arguments(parser, depth).map(|[element]| multiset_type(element))?,
+            "MAP" => self.arguments(parser, depth).map(|[key, value]| map_type(key, value))?,
+            "RAW" => return Err(SqlError::unsupported(word.span, "the type RAW, which is a class of Java,")),
+            "INTERVAL" => interval(parser)?,
             other => simple(parser, other, word.span)?,
         })
     }
+}
+
+fn interval(parser: &mut Parser) -> Result<DataType> {
+    let unit = |parser: &mut Parser| {
+        let unit = take_one_of(parser, &["YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND"]);
+        if parser.peek_token_ref().token == Token::LParen {
+            list(parser, |parser| Ok(parser.parse_literal_uint()?))?;
+        }
+        unit.ok_or_else(|| expected(parser, "a unit of time"))
+    };
+    let first = unit(parser)?;
+    take_words(parser, &["TO"]).then(|| unit(parser)).transpose()?;
+    Ok(if matches!(first, "YEAR" | "MONTH") { MONTH_INTERVAL } else { DAY_INTERVAL })
 }
 
 fn simple(parser: &mut Parser, name: &str, span: Span) -> Result<DataType> {
@@ -146,9 +179,12 @@ fn simple(parser: &mut Parser, name: &str, span: Span) -> Result<DataType> {
                 }
             }
         }
-        ("STRING", []) | ("VARCHAR" | "CHAR", [] | [_]) => DataType::Utf8,
+        ("STRING" | "VARIANT", []) | ("VARCHAR" | "CHAR", [] | [_]) => DataType::Utf8,
         ("DATE", []) => DataType::Date32,
-        ("TIME", [] | [0..=3]) => DataType::Time32(TimeUnit::Millisecond),
+        ("TIME", [] | [0..=9]) => {
+            take_words(parser, &["WITHOUT", "TIME", "ZONE"]);
+            DataType::Time32(TimeUnit::Millisecond)
+        }
         ("TIMESTAMP" | "TIMESTAMP_LTZ", [] | [0..=9]) => {
             let unit = match sizes.first().unwrap_or(&6) {
                 0..=3 => TimeUnit::Millisecond,
@@ -159,9 +195,7 @@ fn simple(parser: &mut Parser, name: &str, span: Span) -> Result<DataType> {
             // `WITH LOCAL TIME ZONE` has been respelled as this name.
             if name == "TIMESTAMP_LTZ" { instant(unit) } else { DataType::Timestamp(unit, None) }
         }
-        ("MAP" | "MULTISET" | "BYTES" | "BINARY" | "VARBINARY" | "RAW" | "INTERVAL", _) => {
-            return Err(SqlError::unsupported(span, &format!("the type {name}")));
-        }
+        ("BYTES", []) | ("BINARY" | "VARBINARY", [] | [_]) => DataType::Binary,
         _ if NAMES.split(' ').any(|known| known == name) => {
             return Err(SqlError::new(span, format!("{name} cannot have this precision")));
         }

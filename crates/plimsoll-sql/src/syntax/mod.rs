@@ -1,92 +1,58 @@
 //! Parses a job into statements. Queries and expressions are sqlparser's; Flink's DDL is parsed here.
 
+pub(crate) mod call;
 mod data_type;
 mod ddl;
+mod derive;
+mod dialect;
 pub(crate) mod rewrite;
+mod statement;
+mod text;
+pub(crate) mod walk;
 
-use sqlparser::ast::{Expr, Ident, Query};
-use sqlparser::dialect::{Dialect, Precedence};
-use sqlparser::keywords::Keyword;
+use sqlparser::ast::Ident;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace};
 
-pub(crate) use self::data_type::{Size, data_type_of, size_of_type, type_named};
-pub(crate) use self::ddl::{ColumnDef, ColumnKind, CreateTable};
-use crate::error::{Result, SqlError};
+pub(crate) use self::data_type::{data_type_of, size_of_type, type_named};
+pub(crate) use self::ddl::{ColumnDef, ColumnKind, CreateTable, Schema};
+pub(crate) use self::dialect::FlinkDialect;
+pub(crate) use self::statement::{FunctionDef, IfTaken, Insert, Statement};
+pub(crate) use self::text::Text;
+use crate::error::{MAX_NESTING, Result, SqlError};
 
 const MAX_JOB_BYTES: usize = 4 << 20;
 const MAX_TOKENS: usize = 200_000;
-pub(crate) const MAX_NESTING: usize = 100;
-
-#[derive(Debug)]
-pub(crate) struct FlinkDialect;
-
-impl Dialect for FlinkDialect {
-    fn is_identifier_start(&self, c: char) -> bool {
-        c.is_alphabetic() || c == '_'
-    }
-
-    fn is_identifier_part(&self, c: char) -> bool {
-        c.is_alphanumeric() || c == '_' || c == '$'
-    }
-
-    fn is_delimited_identifier_start(&self, c: char) -> bool {
-        c == '`'
-    }
-
-    fn supports_filter_during_aggregation(&self) -> bool {
-        true
-    }
-
-    fn supports_group_by_expr(&self) -> bool {
-        true
-    }
-
-    fn supports_match_recognize(&self) -> bool {
-        true
-    }
-
-    fn supports_table_versioning(&self) -> bool {
-        true
-    }
-
-    fn require_interval_qualifier(&self) -> bool {
-        true
-    }
-
-    /// sqlparser tries two readings of `POSITION(`, which takes exponential time where they nest.
-    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let is_position =
-            parser.peek_nth_token_ref(1).token == Token::LParen && take_words(parser, &["POSITION"]);
-        is_position.then(|| {
-            parser.advance_token();
-            let expr = parser.parse_subexpr(self.prec_value(Precedence::Between))?.into();
-            parser.expect_keyword(Keyword::IN)?;
-            let position = Expr::Position { expr, r#in: parser.parse_expr()?.into() };
-            parser.expect_token(&Token::RParen).map(|_| position)
-        })
-    }
-}
 
 /// `'key' = 'value'`.
+#[derive(Clone)]
 pub(crate) struct Setting {
     pub key: String,
     pub value: String,
     pub span: Span,
 }
 
-pub(crate) enum Statement {
-    CreateTable(Box<CreateTable>),
-    CreateView { name: Ident, columns: Vec<Ident>, query: Box<Query>, if_not_exists: bool },
-    Set(Setting),
-    Insert { table: Ident, columns: Vec<Ident>, query: Box<Query>, overwrites: bool },
-    Select(Box<Query>),
+/// `/*+ OPTIONS(...) */`. Other hints choose among Flink's ways to the same rows.
+pub(crate) struct Hint {
+    /// Where the word before it ends.
+    pub after: Location,
+    pub span: Span,
+    pub options: Vec<Setting>,
+}
+
+/// A job before it is parsed.
+pub(crate) struct Script {
+    /// Its words and signs.
+    pub tokens: Vec<TokenWithSpan>,
+    pub hints: Vec<Hint>,
+    bare_settings: Vec<Setting>,
 }
 
 /// Each statement, with the place of its first word.
-pub(crate) fn parse(sql: &str) -> Result<Vec<(Span, Statement)>> {
-    let mut parser = parser_of(sql)?;
-    let mut statements = Vec::new();
+pub(crate) fn parse(script: &Script) -> Result<Vec<(Span, Statement)>> {
+    let mut parser = parser_over(&script.tokens)?;
+    let mut statements =
+        Vec::from_iter(script.bare_settings.iter().map(|set| (set.span, Statement::Set(set.clone()))));
     loop {
         // Every INSERT of a job runs in one graph, so a statement set changes nothing.
         let is_filler = parser.consume_token(&Token::SemiColon)
@@ -98,42 +64,77 @@ pub(crate) fn parse(sql: &str) -> Result<Vec<(Span, Statement)>> {
         }
         let TokenWithSpan { token, span } = parser.peek_token();
         if token == Token::EOF {
+            statements.sort_by_key(|(span, _)| span.start);
             return Ok(statements);
         }
-        let parsed = statement(&mut parser).and_then(|statement| match parser.peek_token_ref().token {
-            Token::SemiColon | Token::EOF => Ok(statement),
-            _ => Err(expected(&parser, "`;`")),
-        });
+        let parsed =
+            statement::statement(&mut parser).and_then(|statement| match parser.peek_token_ref().token {
+                Token::SemiColon | Token::EOF => Ok(statement),
+                _ => Err(expected(&parser, "`;`")),
+            });
         statements.push((span, parsed.map_err(|error| error.or_at(|| last_span(&parser)))?));
     }
 }
 
-/// Its words and signs.
-pub(crate) fn tokens_of(sql: &str) -> Result<Vec<TokenWithSpan>> {
-    if sql.len() > MAX_JOB_BYTES {
-        return Err(format!("the job is longer than {} MB", MAX_JOB_BYTES >> 20).into());
+/// The options among the hints of a comment.
+fn options_in(hints: &str, span: Span) -> Result<Vec<Setting>> {
+    let (mut parser, mut options) = (parser_of(hints)?, Vec::new());
+    while parser.peek_token_ref().token != Token::EOF {
+        if take_words(&mut parser, &["OPTIONS"]) {
+            options.extend(list(&mut parser, setting)?.into_iter().map(|option| Setting { span, ..option }));
+        } else if take_words(&mut parser, &["STATE_TTL"]) {
+            tracing::warn!("a STATE_TTL hint is passed over; 'table.exec.state.ttl' holds for all state");
+        } else {
+            parser.advance_token();
+        }
     }
-    let mut tokens =
-        Tokenizer::new(&FlinkDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
-    // A hint can change a table's options, so it cannot pass for a comment.
-    let is_hint = |token: &&TokenWithSpan| matches!(&token.token, Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+'));
-    if let Some(hint) = tokens.iter().find(is_hint) {
-        return Err(SqlError::unsupported(hint.span, "a hint"));
-    }
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    if let Some(token) = tokens.get(MAX_TOKENS) {
-        return Err(SqlError::new(
-            token.span,
-            format!("the job is longer than {MAX_TOKENS} words and signs"),
-        ));
-    }
-    Ok(tokens)
+    Ok(options)
 }
 
-fn parser_of(sql: &str) -> Result<Parser<'static>> {
+impl Script {
+    pub fn new(sql: &str) -> Result<Self> {
+        if sql.len() > MAX_JOB_BYTES {
+            return Err(format!("the job is longer than {} MB", MAX_JOB_BYTES >> 20).into());
+        }
+        let Text { for_parser, bare_settings, .. } = Text::new(sql);
+        let mut script = Self { tokens: Vec::new(), hints: Vec::new(), bare_settings };
+        for token in
+            Tokenizer::new(&FlinkDialect, &for_parser).tokenize_with_location().map_err(ParserError::from)?
+        {
+            let (span, after) =
+                (token.span, script.tokens.last().map_or(Location::empty(), |last| last.span.end));
+            match &token.token {
+                Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+') => {
+                    let options = options_in(&text[1..], span)
+                        .map_err(|error| SqlError::new(span, error.to_string()))?;
+                    script.hints.extend((!options.is_empty()).then_some(Hint { after, span, options }));
+                }
+                Token::Whitespace(_) => {}
+                _ if script.tokens.len() == MAX_TOKENS => {
+                    return Err(SqlError::new(
+                        span,
+                        format!("the job is longer than {MAX_TOKENS} words and signs"),
+                    ));
+                }
+                _ => script.tokens.push(token),
+            }
+        }
+        Ok(script)
+    }
+}
+
+fn parser_over(tokens: &[TokenWithSpan]) -> Result<Parser<'static>> {
     Ok(Parser::new(&FlinkDialect)
         .with_recursion_limit(MAX_NESTING)
-        .with_tokens_with_locations(rewrite::rewrite(&tokens_of(sql)?)?))
+        .with_tokens_with_locations(rewrite::rewrite(tokens)?))
+}
+
+/// For a part of a statement.
+fn parser_of(text: &str) -> Result<Parser<'static>> {
+    let mut tokens =
+        Tokenizer::new(&FlinkDialect, text).tokenize_with_location().map_err(ParserError::from)?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    parser_over(&tokens)
 }
 
 fn last_span(parser: &Parser) -> Span {
@@ -159,13 +160,20 @@ fn expected(parser: &Parser, what: &str) -> SqlError {
 
 /// Takes these unquoted words if they come next. Not all of Flink's are keywords to sqlparser.
 fn take_words(parser: &mut Parser, words: &[&str]) -> bool {
-    let found = words.iter().enumerate().all(|(index, expected)| {
-        matches!(&parser.peek_nth_token_ref(index).token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
-    });
+    let found =
+        words.iter().enumerate().all(|(index, expected)| match &parser.peek_nth_token_ref(index).token {
+            Token::Word(word) => word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected),
+            sign => *sign == Token::Period && *expected == ".",
+        });
     if found {
         words.iter().for_each(|_| parser.advance_token());
     }
     found
+}
+
+/// The same for the first of these phrases that comes next, which it returns.
+fn take_one_of(parser: &mut Parser, phrases: &[&'static str]) -> Option<&'static str> {
+    phrases.iter().copied().find(|phrase| take_words(parser, &Vec::from_iter(phrase.split(' '))))
 }
 
 fn expect_words(parser: &mut Parser, words: &[&str]) -> Result<()> {
@@ -182,6 +190,23 @@ fn name(parser: &mut Parser) -> Result<Ident> {
     } else {
         Err(expected(parser, "a name"))
     }
+}
+
+/// The parts of a table's name as one. The default catalog and database are left out.
+pub(crate) fn joined_name(mut parts: &[Ident]) -> Ident {
+    let span = Span::union_iter(parts.iter().map(|part| part.span));
+    for default in ["default_catalog", "default_database"] {
+        parts = &parts[usize::from(parts.len() > 1 && parts[0].value == default)..];
+    }
+    Ident::with_span(span, Vec::from_iter(parts.iter().map(|part| part.value.as_str())).join("."))
+}
+
+fn table_name(parser: &mut Parser) -> Result<Ident> {
+    let mut parts = vec![name(parser)?];
+    while parser.consume_token(&Token::Period) {
+        parts.push(name(parser)?);
+    }
+    Ok(joined_name(&parts))
 }
 
 fn string(parser: &mut Parser) -> Result<String> {
@@ -206,13 +231,6 @@ fn list<T>(parser: &mut Parser, mut item: impl FnMut(&mut Parser) -> Result<T>) 
     Ok(items)
 }
 
-fn column_names(parser: &mut Parser) -> Result<Vec<Ident>> {
-    match parser.peek_tokens() {
-        [Token::LParen, Token::Word(_), Token::Comma | Token::RParen] => list(parser, name),
-        _ => Ok(Vec::new()),
-    }
-}
-
 fn setting(parser: &mut Parser) -> Result<Setting> {
     let (span, key) = (parser.peek_token_ref().span, string(parser)?);
     expect(parser, Token::Eq)?;
@@ -228,42 +246,5 @@ fn setting(parser: &mut Parser) -> Result<Setting> {
             ))
         }
         _ => Ok(setting),
-    }
-}
-
-fn statement(parser: &mut Parser) -> Result<Statement> {
-    if take_words(parser, &["CREATE"]) {
-        take_words(parser, &["TEMPORARY"]);
-        let is_view = take_words(parser, &["VIEW"]);
-        if !is_view && !take_words(parser, &["TABLE"]) {
-            return Err(expected(parser, "TABLE or VIEW"));
-        }
-        let if_not_exists = take_words(parser, &["IF", "NOT", "EXISTS"]);
-        if !is_view {
-            return Ok(Statement::CreateTable(Box::new(ddl::create_table(parser, if_not_exists)?)));
-        }
-        let (name, columns) = (name(parser)?, column_names(parser)?);
-        ddl::skip_comment(parser)?;
-        expect_words(parser, &["AS"])?;
-        Ok(Statement::CreateView { name, columns, query: parser.parse_query()?, if_not_exists })
-    } else if take_words(parser, &["SET"]) {
-        setting(parser).map(Statement::Set)
-    } else if take_words(parser, &["INSERT"]) || take_words(parser, &["EXECUTE", "INSERT"]) {
-        let overwrites = take_words(parser, &["OVERWRITE"]);
-        if !overwrites && !take_words(parser, &["INTO"]) {
-            return Err(expected(parser, "INTO or OVERWRITE"));
-        }
-        Ok(Statement::Insert {
-            overwrites,
-            table: name(parser)?,
-            columns: column_names(parser)?,
-            query: parser.parse_query()?,
-        })
-    } else if parser.peek_one_of_keywords(&[Keyword::SELECT, Keyword::WITH]).is_some()
-        || parser.peek_token_ref().token == Token::LParen
-    {
-        Ok(Statement::Select(parser.parse_query()?))
-    } else {
-        Err(expected(parser, "CREATE TABLE, CREATE VIEW, SET, INSERT INTO or SELECT"))
     }
 }

@@ -5,8 +5,8 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
+use super::call::AGGREGATES;
 use crate::error::{Result, SqlError};
-use crate::query::AGGREGATES;
 
 /// `TABLE t PARTITION BY k` is `t, this => DESCRIPTOR(k)`.
 pub(crate) const PARTITION_ARGUMENT: &str = "PARTITION BY";
@@ -14,6 +14,12 @@ pub(crate) const PARTITION_ARGUMENT: &str = "PARTITION BY";
 pub(crate) const WITHIN_SYMBOL: &str = "WITHIN INTERVAL";
 /// `(query) MATCH_RECOGNIZE` is `this((query)) MATCH_RECOGNIZE`.
 pub(crate) const ROWS_FUNCTION: &str = "ROWS OF";
+
+/// `GROUP BY DISTINCT ...` is `GROUP BY this, ...`.
+pub(crate) const DISTINCT_SETS: &str = "DISTINCT SETS";
+/// `(a - b) unit` is `this(unit, a, b)`.
+pub(crate) const TIME_BETWEEN: &str = "TIME BETWEEN";
+const UNITS: &[&str] = &["YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND"];
 
 fn word(text: &str) -> Token {
     Token::make_word(text, None)
@@ -78,6 +84,45 @@ fn ends_with_alias_of_query(tokens: &[TokenWithSpan]) -> bool {
     is_word(tokens, back(1)) && is_sign(tokens, closing, &Token::RParen)
 }
 
+/// Whether a query can follow these tokens.
+fn starts_query(tokens: &[TokenWithSpan]) -> bool {
+    let Some(last) = tokens.len().checked_sub(1) else { return true };
+    match tokens[last].token {
+        Token::SemiColon => true,
+        Token::LParen => {
+            last == 0 || is_one_of(tokens, last - 1, &["FROM", "JOIN", "IN", "AS", "ALL", "UNION"])
+        }
+        _ => is_one_of(tokens, last, &["UNION", "ALL", "INTERSECT", "EXCEPT", "AS"]),
+    }
+}
+
+/// The places of the tokens outside brackets, up to the end of the statement or of the brackets that they are in.
+fn outermost(tokens: &[TokenWithSpan]) -> impl Iterator<Item = usize> {
+    let depths = tokens.iter().scan(0, |depth, token| {
+        *depth += match token.token {
+            Token::LParen | Token::LBracket => 1,
+            Token::RParen | Token::RBracket => -1,
+            _ => 0,
+        };
+        (*depth >= 0 && token.token != Token::SemiColon).then_some(*depth)
+    });
+    depths.enumerate().filter(|&(_, depth)| depth == 0).map(|(place, _)| place)
+}
+
+/// The text of `U&'...' UESCAPE 'mark'`.
+fn unescaped(text: &str, mark: &str) -> Option<String> {
+    let piece = |piece: &str| {
+        let mut parts = piece.split(mark);
+        let first = parts.next()?.to_owned();
+        parts.try_fold(first, |so_far, part| {
+            let (digits, rest) =
+                part.strip_prefix('+').map_or(part.split_at_checked(4), |part| part.split_at_checked(6))?;
+            Some(format!("{so_far}{}{rest}", char::from_u32(u32::from_str_radix(digits, 16).ok()?)?))
+        })
+    };
+    Some(text.split(&mark.repeat(2)).map(piece).collect::<Option<Vec<_>>>()?.join(mark))
+}
+
 pub(super) fn rewrite(mut rest: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
     let mut out: Vec<TokenWithSpan> = Vec::new();
     // Where each open parenthesis is in `out`, and where the one that closed last was.
@@ -92,7 +137,72 @@ pub(super) fn rewrite(mut rest: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> 
             is_in_measures = false;
         }
         let mut taken = 1;
-        if is(rest, 0, Keyword::TABLE) && is_word(rest, 1) && matches!(before, Token::LParen | Token::RArrow)
+        if is(rest, 0, Keyword::TABLE) && is_word(rest, 1) && starts_query(&out) {
+            out.extend(at(span, [word("SELECT"), Token::Mul, word("FROM")]));
+        } else if let (Token::SingleQuotedString(more), Some(last)) = (&first.token, out.last_mut())
+            && let (Token::SingleQuotedString(text), true) =
+                (&mut last.token, last.span.end.line < span.start.line)
+            && !is_sign(rest, 1, &Token::Eq)
+        {
+            // A string goes on in the next line.
+            text.push_str(more);
+            last.span.end = span.end;
+        } else if is(rest, 0, Keyword::TABLE)
+            && is_sign(rest, 1, &Token::LParen)
+            && is(rest, 2, Keyword::SELECT)
+        {
+            // Before a query in brackets, the word adds nothing.
+        } else if let Token::EscapedStringLiteral(text) = &first.token {
+            out.extend(at(span, [Token::SingleQuotedString(text.clone())]));
+        } else if let (Token::UnicodeStringLiteral(text), true) =
+            (&first.token, is_one_of(rest, 1, &["UESCAPE"]))
+            && let Some(Token::SingleQuotedString(mark)) = rest.get(2).map(|mark| &mark.token)
+        {
+            let text = unescaped(text, mark)
+                .ok_or_else(|| SqlError::new(span, "expected four hexadecimal digits after the escape"))?;
+            out.extend(at(span, [Token::SingleQuotedString(text)]));
+            taken = 3;
+        } else if is(rest, 0, Keyword::VALUES)
+            && (starts_query(&out) || is(&out, out.len().wrapping_sub(2), Keyword::INTO))
+            && !is_sign(rest, 1, &Token::LParen)
+            && !is(rest, 1, Keyword::ROW)
+            && let Some(last @ 1..) = outermost(rest).last()
+        {
+            // Rows of one value need no parentheses.
+            let commas = Vec::from_iter(outermost(rest).filter(|&place| is_sign(rest, place, &Token::Comma)));
+            out.extend(at(span, [first.token.clone(), Token::LParen]));
+            for (place, token) in rest[..=last].iter().enumerate().skip(1) {
+                match commas.binary_search(&place) {
+                    Ok(_) => out.extend(at(token.span, [Token::RParen, Token::Comma, Token::LParen])),
+                    Err(_) => out.push(token.clone()),
+                }
+            }
+            out.extend(at(span, [Token::RParen]));
+            taken = last + 1;
+        } else if before == Token::RParen
+            && is_one_of(rest, 0, UNITS)
+            && !is_one_of(&out, last_closed.wrapping_sub(1), &["INTERVAL", "TO"])
+            && (!is_word(&out, last_closed.wrapping_sub(1))
+                || is_one_of(
+                    &out,
+                    last_closed - 1,
+                    &["SELECT", "FROM", "WHERE", "AND", "OR", "WHEN", "THEN", "ELSE"],
+                ))
+            && let Some(minus) = Vec::from_iter(outermost(&out[last_closed + 1..]))
+                .into_iter()
+                .find(|place| *place > 0 && is_sign(&out, last_closed + 1 + place, &Token::Minus))
+        {
+            out[last_closed + 1 + minus].token = Token::Comma;
+            out.splice(
+                last_closed..=last_closed,
+                at(span, [word(TIME_BETWEEN), Token::LParen, first.token.clone(), Token::Comma]),
+            );
+            taken = if is(rest, 1, Keyword::TO) && is_one_of(rest, 2, UNITS) { 3 } else { 1 };
+        } else if is(rest, 0, Keyword::DISTINCT) && is(&out, out.len().wrapping_sub(2), Keyword::GROUP) {
+            out.extend(at(span, [word(DISTINCT_SETS), Token::Comma]));
+        } else if is(rest, 0, Keyword::TABLE)
+            && is_word(rest, 1)
+            && matches!(before, Token::LParen | Token::RArrow)
         {
             out.push(rest[1].clone());
             taken = 2;

@@ -209,7 +209,6 @@ fn what_cannot_be_corrected_is_refused() {
     let refusals = [
         (format!("{totals} ORDER BY wt"), "ORDER BY without LIMIT over windows that are corrected"),
         (format!("SELECT CURRENT_WATERMARK(wt) FROM ({totals})"), "CURRENT_WATERMARK over windows"),
-        (format!("SELECT SUM(total) OVER (ORDER BY wt) FROM ({totals})"), "over a result that is updated"),
         (
             format!("SELECT COUNT(*) FROM ({totals}) GROUP BY SESSION(wt, INTERVAL '1' HOUR)"),
             "SESSION over windows",

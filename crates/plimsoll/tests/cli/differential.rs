@@ -61,7 +61,11 @@ fn compare(case: &Case, runs: &[&Finished]) -> Result<(), String> {
     let last = runs[runs.len() - 1];
     let answers = match last.counts()[3] {
         0 => case.answers(&printed.into_iter().map(row).collect::<Vec<Row>>()),
-        _ if case.has_flag(FAILS) => vec![FAILS.into()],
+        _ if case.has_flag(FAILS)
+            || case.questions[0].difference.as_ref().is_some_and(|ours| ours.answer == FAILS) =>
+        {
+            vec![FAILS.into()]
+        }
         _ => return Err(format!("rejected {}", last.logged("reject_files")[0])),
     };
     assert_eq!(answers.len(), case.questions.len());
@@ -138,8 +142,14 @@ fn through_a_checkpoint(case: &Case, tables: &[&Table]) -> Result<(), String> {
 
     let rows = |parts: &[(&Table, &[String])]| parts.iter().map(|(_, rows)| rows.len() as u64).sum::<u64>();
     let title = case.title();
+    let constant_rows = stopped.summary["tables"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|table| table["name"] == "VALUES")
+        .count() as u64;
     assert_eq!(
-        (&stopped.summary["outcome"], stopped.counts()[0]),
+        (&stopped.summary["outcome"], stopped.counts()[0] - constant_rows),
         (&"paused".into(), rows(&before)),
         "{title}"
     );
@@ -159,8 +169,12 @@ fn check(case: &Case) -> Result<(), String> {
     }
     let read = run.summary["tables"].as_array().unwrap();
     let tables = case.tables.iter().filter(|table| read.iter().any(|read| read["name"] == table.name));
-    through_a_checkpoint(case, &tables.collect::<Vec<_>>())
-        .map_err(|fault| format!("after a checkpoint, {fault}"))
+    let tables: Vec<_> = tables.collect();
+    // A batch takes no pipes.
+    if tables.is_empty() || case.has_flag("batch") {
+        return Ok(());
+    }
+    through_a_checkpoint(case, &tables).map_err(|fault| format!("after a checkpoint, {fault}"))
 }
 
 #[test]
@@ -188,12 +202,13 @@ fn every_case_agrees_with_flink_or_differs_as_documented() {
 fn every_function_in_the_manual_has_a_case() {
     let files = CaseFile::all().unwrap();
     let questions = files.iter().flat_map(|file| &file.cases).flat_map(|case| &case.questions);
-    let calls = questions.flat_map(|question| question.sql.split('('));
+    let calls = questions.flat_map(|question| question.sql.split(['(', '[', ' ']));
     let called: Vec<_> =
         calls.filter_map(|text| text.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next()).collect();
     let manual = std::fs::read_to_string(repository().join("docs/functions.md")).unwrap();
     let cells = manual.lines().filter_map(|line| line.split(" | ").next()?.strip_prefix("| `"));
     let names: Vec<_> = cells.flat_map(|cell| cell.split(", ")).map(|name| name.trim_matches('`')).collect();
-    let missing: Vec<_> = names.into_iter().filter(|name| !called.contains(name)).collect();
-    assert_eq!(missing, ["POW"], "Flink knows all but that one");
+    let missing: Vec<_> =
+        names.into_iter().filter(|name| !name.split(' ').all(|word| called.contains(&word))).collect();
+    assert_eq!(missing, ["POW", "APPROX_PERCENTILE"], "Flink knows all but those");
 }

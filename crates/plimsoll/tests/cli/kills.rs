@@ -4,13 +4,13 @@
 
 use std::fmt::Write;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
-use crate::harness::{Finished, Running, Sandbox, wait_until};
+use crate::harness::{Finished, PATIENCE, Running, Sandbox, wait_until};
 use crate::recovery::{checkpoints, rows_checkpointed};
 
 const TABLE: &str = "SET 'execution.checkpointing.interval' = '10ms'; SET 'plimsoll.sort.memory' = '200KB';
@@ -24,6 +24,20 @@ const WINDOW: &str = "CREATE TABLE o (ts TIMESTAMP(3), k INT, n BIGINT, kinds BI
     WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'json', 'sink.rolling-policy.rollover-interval' = '25ms');
     INSERT INTO o SELECT window_start, k, COUNT(*), COUNT(DISTINCT v), LAST_VALUE(v)
     FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '0.5' SECOND, INTERVAL '1' SECOND)) GROUP BY window_start, window_end, k";
+const LOOKING_AHEAD: &str = "CREATE TABLE o (k INT, e INT, place BIGINT, next INT)
+    WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv', 'sink.rolling-policy.file-size' = '50KB');
+    INSERT INTO o SELECT k, e, RANK() OVER w, LEAD(e, 2) OVER w FROM t CROSS JOIN UNNEST(ARRAY[v, k]) AS u (e)
+    WHERE v < 4 WINDOW w AS (PARTITION BY k ORDER BY ts)";
+const COLLECTIONS: &str = "CREATE TABLE o (k INT, counts MULTISET<INT>, seen ARRAY<INT>, median DOUBLE, place BIGINT)
+    WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'json', 'sink.rolling-policy.rollover-interval' = '25ms');
+    INSERT INTO o SELECT k, counts, seen, median, DENSE_RANK() OVER (PARTITION BY window_start, window_end ORDER BY median)
+    FROM (SELECT window_start, window_end, k, COLLECT(v) AS counts, ARRAY_AGG(v) AS seen, PERCENTILE(v, 0.5) AS median
+    FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '0.5' SECOND)) GROUP BY window_start, window_end, k)";
+const OUTER_JOIN: &str = "CREATE TABLE o (k INT, v INT, n BIGINT, total BIGINT)
+    WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');
+    INSERT OVERWRITE o SELECT k, v, n, SUM(n) OVER (PARTITION BY v ORDER BY k, n ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING)
+    FROM (SELECT k, v FROM t WHERE k > 5 EXCEPT ALL SELECT k, 8 - v FROM t) a FULL JOIN (SELECT k, MAX(v) AS v, COUNT(*) AS n
+    FROM t WHERE k < 50 GROUP BY k, TUMBLE(ts, INTERVAL '1' SECOND)) b USING (k, v)";
 
 /// Three uneven partitions with late and bad rows.
 fn prepared(query: &str) -> Sandbox {
@@ -60,7 +74,9 @@ fn has_ended(job: &mut Running) -> bool {
 /// Leaves the job frozen at a moment when `holds`, unless it ends first.
 fn freeze_when(job: &mut Running, holds: impl Fn() -> bool) -> bool {
     let stat = format!("/proc/{}/stat", job.child.id());
+    let deadline = Instant::now() + PATIENCE;
     while !has_ended(job) {
+        assert!(Instant::now() < deadline, "the job hangs");
         if holds() {
             job.signal(Signal::STOP);
             wait_until("it is frozen", || {
@@ -95,7 +111,9 @@ fn survives_kills(query: &str) {
     while kills.iter().sum::<usize>() < wanted {
         let sandbox = prepared(query);
         let last = loop {
-            let (kind, newest) = (kills.iter().sum::<usize>() % 3, checkpoints(&sandbox).pop());
+            // What is overwritten is published only at the end.
+            let kinds = if query.contains("OVERWRITE") { 2 } else { 3 };
+            let (kind, newest) = (kills.iter().sum::<usize>() % kinds, checkpoints(&sandbox).pop());
             // Under random layouts, many kills fall in the middle of a change.
             let (threads, layout) = (rng.random_range(1..7), if rng.random() { "random" } else { "auto" });
             let mut job =
@@ -134,6 +152,21 @@ fn a_sort_survives_kills() {
 #[test]
 fn a_window_survives_kills() {
     survives_kills(WINDOW);
+}
+
+#[test]
+fn window_functions_over_unnested_rows_survive_kills() {
+    survives_kills(LOOKING_AHEAD);
+}
+
+#[test]
+fn collections_and_their_ranks_survive_kills() {
+    survives_kills(COLLECTIONS);
+}
+
+#[test]
+fn an_outer_join_of_sets_survives_kills() {
+    survives_kills(OUTER_JOIN);
 }
 
 /// A limit on the size of files stands in for a full disk, which an ordinary user cannot make.

@@ -57,6 +57,8 @@ fn json_of_any_depth_is_read() {
 fn sql_that_is_too_deep_is_refused() {
     assert_eq!(select(&nested("", " + n", 490)).ok().rows(), ["491"]);
     select(&nested("", " + n", 50_000)).fails_saying(&["500 operators deep"]);
+    select(&format!("SELECT n FROM t WHERE n{} = 1 OR TRUE", " + n".repeat(20_000)))
+        .fails_saying(&["500 operators deep"]);
     select(&nested("COALESCE(", ", n)", 30)).fails_saying(&["too large"]);
     select(&nested("(", ")", 101)).fails_saying(&["100 levels"]);
     for (open, close) in [("ABS(", ")"), ("- ", ""), ("(SELECT ", " FROM t)"), ("CAST(", " AS INT)")] {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use testbed::nexmark::{self, Digest, REFUSED, SAMPLE};
+use testbed::nexmark::{self, Digest, SAMPLE};
 
 use crate::harness::Sandbox;
 
@@ -55,11 +55,16 @@ fn the_updates_end_in_the_rows_of_flink() {
 }
 
 #[test]
-fn the_other_queries_are_refused_by_name() {
+fn windows_on_the_clock_count_each_bid_once() {
     let sandbox = with_input();
-    for (query, construct) in REFUSED {
-        let run = sandbox.job(&job(&sandbox, query));
-        let message = run.stderr.lines().next().unwrap_or_default();
-        assert!(run.code != Some(0) && message.contains(construct), "q{query}: {}", run.stderr);
-    }
+    let run = sandbox.job(&job(&sandbox, 12)).ok();
+    let counted = run.rows().iter().map(|row| row.split(',').nth(1).unwrap().parse::<u64>().unwrap()).sum();
+    assert_eq!([run.counts()[0], run.counts()[2]], [counted, 0]);
+}
+
+#[test]
+fn each_winning_bid_has_a_running_mean() {
+    let sandbox = with_input();
+    let [means, winners] = [6, 9].map(|query| sandbox.job(&job(&sandbox, query)).ok().rows().len());
+    assert_eq!(means, winners);
 }

@@ -73,7 +73,7 @@ for case in json.load(open("cases.json")):
 print(json.dumps(answers))
 "#;
 
-fn random_rows(rng: &mut SmallRng) -> Vec<String> {
+pub fn random_rows(rng: &mut SmallRng) -> Vec<String> {
     let (keys, disorder) = (rng.random_range(2..12), rng.random_range(3..20));
     let row = |id: i64| {
         let x = match rng.random_range(0..60) {
@@ -88,7 +88,7 @@ fn random_rows(rng: &mut SmallRng) -> Vec<String> {
 }
 
 /// Sorted, with numbers spelled in one way.
-fn canonical<'a>(rows: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+pub fn canonical<'a>(rows: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let value =
         |text: &str| text.parse::<f64>().map_or(text.into(), |number| format!("{:.9e}", number + 0.0));
     let mut rows: Vec<_> =
@@ -97,7 +97,7 @@ fn canonical<'a>(rows: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     rows
 }
 
-fn final_rows(printed: &str) -> Vec<&str> {
+pub fn final_rows(printed: &str) -> Vec<&str> {
     let mut rows = Vec::new();
     for line in printed.lines().skip(1) {
         match printed.starts_with("op,").then(|| line.split_at(3)) {
@@ -107,6 +107,16 @@ fn final_rows(printed: &str) -> Vec<&str> {
         }
     }
     rows
+}
+
+/// Each case has the `sql`, and the `file` that is its table `t`.
+pub fn answers_of_duckdb(sandbox: &Sandbox, cases: &[Value]) -> Vec<Vec<String>> {
+    sandbox.write("cases.json", json!(cases).to_string());
+    let mut python = Command::new(repository().join("target/venv/bin/python"));
+    let output = python.args(["-c", ASK_DUCKDB]).current_dir(sandbox.path("")).output();
+    let output = output.expect("`cargo xtask oracle --check` installs DuckDB");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 #[test]
@@ -135,12 +145,7 @@ fn final_rows_are_duckdbs() {
             late_rows += late.len();
         }
     }
-    sandbox.write("cases.json", json!(cases).to_string());
-    let mut python = Command::new(repository().join("target/venv/bin/python"));
-    let output = python.args(["-c", ASK_DUCKDB]).current_dir(sandbox.path("")).output();
-    let output = output.expect("`cargo xtask oracle --check` installs DuckDB");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let theirs: Vec<Vec<String>> = serde_json::from_slice(&output.stdout).unwrap();
+    let theirs = answers_of_duckdb(&sandbox, &cases);
     assert!(theirs.len() == cases.len() && late_rows > 100);
     for ((case, ours), theirs) in cases.iter().zip(ours).zip(theirs) {
         assert_eq!(ours, canonical(theirs.iter().map(String::as_str)), "{case}");

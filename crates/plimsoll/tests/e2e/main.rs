@@ -19,5 +19,6 @@ mod live_page;
 mod mock;
 mod mqtt;
 mod postgresql;
+mod random_queries;
 mod services;
 mod tune_page;

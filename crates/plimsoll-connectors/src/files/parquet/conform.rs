@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Date32Type, Fields, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use chrono::{DateTime, NaiveDate, Utc};
 use plimsoll_engine::Zone;
+use plimsoll_engine::keys::maps::entry_types;
 
 use crate::format::{ColumnReader, Faults, places_of_name};
 use crate::text::{Mark, Moment, Spelling, TimeStyle, quoted, renderer};
@@ -28,9 +29,13 @@ pub(super) fn may_conform(stored: &DataType, declared: &DataType) -> bool {
         (DataType::List(stored), DataType::List(declared)) => {
             may_conform(stored.data_type(), declared.data_type())
         }
+        _ if let (Some(stored), Some(declared)) = (entry_types(stored), entry_types(declared)) => {
+            stored.into_iter().zip(declared).all(|(stored, declared)| may_conform(stored, declared))
+        }
         (DataType::Null | DataType::Utf8, _)
         | (_, DataType::Utf8)
-        | (DataType::Map(..), DataType::Struct(_)) => true,
+        | (DataType::Map(..), DataType::Struct(_))
+        | (DataType::Struct(_), DataType::Map(..)) => true,
         _ => !stored.is_nested() && !declared.is_nested(),
     }
 }
@@ -91,6 +96,7 @@ pub(super) fn conform(
                 lists.nulls().cloned(),
             )?)
         }
+        (DataType::FixedSizeBinary(_) | DataType::Utf8, DataType::Binary) => cast(column, declared)?,
         // Older writers store strings so.
         (DataType::Binary | DataType::FixedSizeBinary(_), _) => {
             let bytes = cast(column, &DataType::Binary)?;
@@ -101,7 +107,7 @@ pub(super) fn conform(
                 bytes.as_binary::<i32>().iter().map(|bytes| str::from_utf8(bytes?).ok().filter(is_text));
             let texts = Arc::new(texts.collect::<StringArray>());
             let texts =
-                checked(column, texts, name, "is the hexadecimal of bytes that are not UTF-8 text", faults);
+                checked(&bytes, texts, name, "is the base64 of bytes that are not UTF-8 text", faults);
             conform(&texts, declared, name, spelling, faults)?
         }
         (stored, _) if is_cast(stored, declared) => {

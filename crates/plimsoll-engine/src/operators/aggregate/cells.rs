@@ -2,6 +2,7 @@
 
 use super::exact_sum::ExactSum;
 use super::form::{Form, decimal_words};
+use super::percentiles::percentiles;
 use super::{Accumulator, Function, Totals, Usage, prefix_of};
 use crate::error::Result;
 use crate::keys::{
@@ -40,7 +41,7 @@ fn count(state: &mut KeyState, key: &[u8], change: i64) -> Result<()> {
     })
 }
 
-fn count_in(bytes: &[u8]) -> u64 {
+pub(super) fn count_in(bytes: &[u8]) -> u64 {
     bytes.first_chunk().map_or(0, |&count| u64::from_le_bytes(count))
 }
 
@@ -189,6 +190,13 @@ impl Accumulator {
         Ok(())
     }
 
+    fn joiner<'a>(&'a self, out: &'a mut Vec<u8>) -> Joiner<'a> {
+        match &self.aggregate.function {
+            Function::Join(separator) => Joiner::string(separator, out),
+            _ => Joiner::list(out),
+        }
+    }
+
     /// An extreme also takes in that of the scope `earlier`.
     pub(super) fn write_cells(
         &self,
@@ -208,11 +216,25 @@ impl Accumulator {
             (Some(Cells::Sorted), Function::Min) => {
                 out.extend(state.first(&prefix)?.map_or(&[][..], |(key, _)| &key[prefix.len()..]))
             }
+            (Some(Cells::Sorted), Function::Collect) => {
+                let mut entries = Joiner::list(out);
+                state.scan(&prefix, prefix.len(), |key, count| {
+                    entries.push_entry(&key[prefix.len()..], &word_bytes(count_in(count).cast_signed()));
+                    true
+                })?;
+                entries.push_nothing();
+            }
+            (Some(Cells::Sorted), Function::Percentiles(shares)) => {
+                let mut list = Joiner::list(out);
+                for value in percentiles(state, &prefix, shares)? {
+                    list.push(&word_bytes(ordered_float(value)));
+                }
+            }
             (Some(Cells::Sorted), _) => {
                 out.extend(state.last(&prefix)?.map_or(&[][..], |(key, _)| &key[prefix.len()..]))
             }
-            (Some(Cells::Sequence), Function::Join(separator)) => {
-                let mut joined = Joiner::new(separator, out);
+            (Some(Cells::Sequence), Function::Join(_) | Function::List) => {
+                let mut joined = self.joiner(out);
                 state.scan(&by_position, shared, |key, times| {
                     (0..count_in(times)).for_each(|_| joined.push(split_number(&key[shared..]).1));
                     true
@@ -226,7 +248,7 @@ impl Accumulator {
                 };
                 out.extend(cell.map_or(&[][..], |(key, _)| split_number(&key[shared..]).1));
             }
-            (Some(Cells::DistinctSequence), Function::Join(separator)) => {
+            (Some(Cells::DistinctSequence), _) => {
                 let (mut from, mut values) = (MapKey::from(&*prefix.byte(BY_VALUE)), Vec::new());
                 while let Some((key, _)) = state.next(&from, shared)? {
                     let (value, position) = split_position(key);
@@ -234,7 +256,7 @@ impl Accumulator {
                     from = MapKey::after_all(value);
                 }
                 values.sort_unstable();
-                let mut joined = Joiner::new(separator, out);
+                let mut joined = self.joiner(out);
                 values.iter().for_each(|(_, value)| joined.push(value));
             }
             (Some(cells @ (Cells::ExactSum | Cells::ExactMoments)), _) => {

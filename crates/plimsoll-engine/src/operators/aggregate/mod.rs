@@ -9,6 +9,7 @@ mod cells;
 mod channel;
 mod exact_sum;
 mod form;
+mod percentiles;
 mod sliding;
 
 use arrow::datatypes::{DataType, Schema};
@@ -48,6 +49,13 @@ pub enum Function {
     SquaredDeviations,
     /// Strings in their order of arrival, with this between them.
     Join(String),
+    /// The values in their order of arrival, as a list.
+    List,
+    /// Each value with its count, as a multiset.
+    Collect,
+    /// A list with the value at each of these shares, which are the bits of doubles. The argument is a double,
+    /// or a row of one and how often it counts.
+    Percentiles(Vec<u64>),
 }
 
 /// Every function passes over NULL.
@@ -145,10 +153,13 @@ pub(crate) struct Accumulator {
 
 impl Accumulator {
     fn new(aggregate: &Aggregate, input: &Schema, usage: Usage, index: usize, offset: usize) -> Self {
-        use Function::{Count, First, Join, Last, Max, Min, SquaredDeviations, Sum};
+        use Function::{
+            Collect, Count, First, Join, Last, List, Max, Min, Percentiles, SquaredDeviations, Sum,
+        };
         let argument_type =
             aggregate.argument.map_or(DataType::Null, |index| input.field(index).data_type().clone());
-        let is_gated = aggregate.distinct && matches!(aggregate.function, Count | Sum | SquaredDeviations);
+        let is_gated = aggregate.distinct
+            && matches!(aggregate.function, Count | Sum | SquaredDeviations | Collect | Percentiles(_));
         let retracts = usage == Usage::Retracting || (is_gated && usage == Usage::Sliding);
         let held = match (&aggregate.function, &argument_type) {
             (Min | Max, _) if retracts => Err(Cells::Sorted),
@@ -158,8 +169,9 @@ impl Accumulator {
             (Max, _) => Ok(Form::Greatest),
             (First, _) => Ok(Form::First),
             (Last, _) => Ok(Form::Last),
-            (Join(_), _) if aggregate.distinct => Err(Cells::DistinctSequence),
-            (Join(_), _) => Err(Cells::Sequence),
+            (Join(_) | List, _) if aggregate.distinct => Err(Cells::DistinctSequence),
+            (Join(_) | List, _) => Err(Cells::Sequence),
+            (Collect | Percentiles(_), _) => Err(Cells::Sorted),
             (Sum, DataType::Int64) => Ok(Form::IntegerSum),
             (Sum, DataType::Float64) if retracts => Err(Cells::ExactSum),
             (Sum, DataType::Float64) => Ok(Form::FloatSum),

@@ -5,7 +5,7 @@
 //! out. Folded aggregates cannot do that, and use two stacks. The running totals fold only the newer items, and
 //! each older item folds all the older ones from itself on. When the older ones run out, the newer become them.
 
-use super::{Accumulators, Class, Row, Totals};
+use super::{AGGREGATES, Accumulators, Class, Row, Totals};
 use crate::error::Result;
 use crate::keys::{ShortKey, read_time};
 use crate::store::KeyState;
@@ -213,6 +213,12 @@ impl Sliding {
             *running = self.accumulators.empty(running.scope);
             self.accumulators.discard(state, running)
         })
+    }
+
+    /// Forgets every item.
+    pub fn reset(&self, state: &mut KeyState) -> Result<()> {
+        state.words_mut()[self.first_word..][..self.words()].fill(0);
+        [ITEMS, AGGREGATES].into_iter().try_for_each(|tag| state.remove_all(&[tag]))
     }
 
     pub fn write_results(&self, state: &mut KeyState, out: &mut Vec<u8>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Joins. The two sides are brought to one shape and merged by a union, so a join has a single input:
 //! whether the row is of the right side, its time, its packed values, and then the key.
 
+mod outer;
 mod symmetric;
 pub(crate) mod temporal;
 
@@ -10,6 +11,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBa
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, Schema, SchemaRef};
 
+pub use self::outer::OuterJoin;
 pub use self::symmetric::{Join, JoinBounds};
 pub use self::temporal::TemporalJoin;
 use super::Expression;
@@ -17,6 +19,9 @@ use super::keyed::KeyContext;
 use crate::error::Result;
 use crate::flow::Rows;
 use crate::keys::{Keys, NULL_KEY, decode_rows};
+
+/// A condition is worked out for the pairs with so many bytes of held rows at once.
+const CANDIDATE_BYTES: usize = 64 << 10;
 
 /// These columns of each row, as one value.
 pub struct Pack(pub Vec<usize>);

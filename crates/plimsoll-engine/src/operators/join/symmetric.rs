@@ -5,7 +5,7 @@
 use arrow::array::RecordBatch;
 use plimsoll_time::NO_WATERMARK;
 
-use super::{JoinInput, Tagged, in_order};
+use super::{CANDIDATE_BYTES, JoinInput, Tagged, in_order};
 use crate::error::Result;
 use crate::flow::{Change, Rows, format_time};
 use crate::keys::{MapKey, ShortKey, put_field, read_time, take_field};
@@ -19,8 +19,6 @@ const SIDES: [u64; 2] = [1 << 62, 1 << 63];
 const FIRST_TIMES: [usize; 2] = [1, 2];
 /// With a time to live: the first watermark, which is the time of the rows that came before it.
 const FIRST_WATERMARK: usize = 3;
-/// A condition is worked out for the pairs with so many bytes of held rows at once.
-const CANDIDATE_BYTES: usize = 64 << 10;
 
 /// Which rows of one key can meet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -9,6 +9,8 @@ use plimsoll::internal::MAX_THREADS;
 use plimsoll_connectors::{parse_duration, parse_share, parse_size};
 use plimsoll_engine::{Options, Tuning};
 
+use crate::job_args::JobArgs;
+
 /// A stream processor that sets its own watermark and its own parallelism.
 #[derive(Parser)]
 #[command(name = "plimsoll", version)]
@@ -24,6 +26,8 @@ pub struct Cli {
 pub enum Command {
     /// Run a Flink SQL job
     Run(RunArgs),
+    /// Type SQL at a prompt. Ctrl-C ends a query, and Ctrl-D the prompt
+    Sql(crate::prompt::SqlArgs),
     /// Put CSV, JSON lines or a log in event-time order, byte for byte as they came
     #[command(
         after_help = "Regular files are sorted exactly, unless --late-rate, --delay, --min-wait, --max-wait or --arrival is given.\n\n\
@@ -53,9 +57,8 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct RunArgs {
-    /// The job's file. Paths in it are relative to it
-    #[arg(value_name = "JOB.sql")]
-    pub job: PathBuf,
+    #[command(flatten)]
+    pub job: JobArgs,
     /// Keep checkpoints here, and resume from them
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
@@ -114,9 +117,8 @@ pub struct SortArgs {
 
 #[derive(Args)]
 pub struct ExplainArgs {
-    /// The job's file
-    #[arg(value_name = "JOB.sql")]
-    pub job: PathBuf,
+    #[command(flatten)]
+    pub job: JobArgs,
     /// Measure the costs, by running the job for up to two seconds with nothing written
     #[arg(long)]
     pub analyze: bool,

@@ -1,6 +1,6 @@
 //! `plimsoll explain`: regions, pipelines, replicas and the predicted throughput.
 
-use plimsoll::internal::{JobText, printed_as_csv};
+use plimsoll::internal::printed_as_csv;
 use plimsoll_engine::{Explanation, Options};
 use plimsoll_sql::Extensions;
 use plimsoll_tuning::{OperatorCost, Prediction, format_rate};
@@ -12,7 +12,7 @@ use crate::failure::Failure;
 
 pub fn explain(args: ExplainArgs) -> Result<(), Failure> {
     let mut options = Options::default();
-    let graph = JobText::read(&args.job)?.plan(&Extensions::default(), &printed_as_csv, &mut options)?;
+    let graph = args.job.text()?.plan(&Extensions::default(), &printed_as_csv, &mut options)?;
     args.tuning.apply(&mut options);
     let explanation = plimsoll_engine::explain(graph, &options, args.analyze)?;
     let prediction = explanation.profile.predict(&explanation.layout, explanation.cores);

@@ -10,9 +10,11 @@ mod failure;
 mod figures;
 mod infer;
 mod input;
+mod job_args;
 mod key_reader;
 mod model;
 mod place;
+mod prompt;
 mod run;
 mod run_on_flink;
 mod session;
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Run(args) if args.flink.connection.flink.is_some() => run_on_flink::run(&args),
         Command::Run(args) => run::run(args),
+        Command::Sql(args) => prompt::prompt(&args),
         Command::Explain(args) => explain::explain(args),
         Command::Infer(args) => infer::infer(&args),
         Command::Place(args) => place::place(&args),

@@ -102,7 +102,7 @@ fn values_under_brotli_are_those_that_their_text_gives() {
 fn bytes_that_are_no_text_reject_their_row() {
     let finished = select_from(VALUES, "(packed STRING)").ok();
     assert_eq!(finished.rows(), ["ok"]);
-    assert!(first_reason(&finished).contains("'0500' is the hexadecimal of bytes"));
+    assert!(first_reason(&finished).contains("'BQA=' is the base64 of bytes"));
 }
 
 #[test]

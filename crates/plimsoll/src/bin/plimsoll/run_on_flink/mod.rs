@@ -88,20 +88,21 @@ pub fn run(args: &RunArgs) -> Result<(), Failure> {
             "--{flag} cannot be used with --flink, where only the standard spellings are read"
         )));
     }
-    let (started, rest, text) = (Instant::now(), args.flink.connection.connect()?, JobText::read(&args.job)?);
+    let file = args.job.only_file()?;
+    let (started, rest, text) = (Instant::now(), args.flink.connection.connect()?, JobText::read(file)?);
     let translation = text.translate(args.flink.max_drift)?;
     session::spare_inputs(&args.common, || {
         // Planning fails if the files are on the cluster alone.
         let graph = text.plan(&Default::default(), &printed_as_csv, &mut Options::default());
-        let named = [Some(&args.job), args.flink.sites.as_ref()].into_iter().flatten().cloned();
+        let named = [Some(file), args.flink.sites.as_ref()].into_iter().flatten().cloned();
         named.chain(graph.unwrap_or_default().files()).collect()
     })?;
     let sites = args.flink.sites.as_deref().filter(|_| !args.flink.stop).map(SitesFile::read).transpose()?;
     let mut options = Options::default();
-    session::apply(&args.common, &args.job.file_stem().unwrap_or_default().to_string_lossy(), &mut options);
+    session::apply(&args.common, &file.file_stem().unwrap_or_default().to_string_lossy(), &mut options);
     let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone());
     let origin = Origin {
-        file: absolute(&args.job),
+        file: absolute(file),
         jar: args.flink.flink_jar.as_ref().map(absolute),
         max_drift: args.flink.max_drift,
         parallelism: args.flink.parallelism.map(|tasks| tasks.get().into()),

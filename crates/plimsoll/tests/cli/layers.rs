@@ -1,8 +1,10 @@
-//! The engine's modules import one way.
+//! The modules of the engine, and those of the planner, import one way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+
+use crate::harness::repository;
 
 fn text_under(path: &Path) -> String {
     match fs::read_dir(path) {
@@ -15,9 +17,9 @@ fn first_word(text: &str) -> &str {
     text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').next().unwrap()
 }
 
-#[test]
-fn no_modules_import_each_other_in_a_circle() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+/// The first of `known` imports the second, which shows that imports are found.
+fn assert_no_circle(name: &str, known: [&str; 2]) {
+    let source = repository().join("crates").join(name).join("src");
     let paths = fs::read_dir(&source).unwrap().map(|entry| entry.unwrap().path());
     let texts: BTreeMap<String, String> =
         paths.map(|path| (path.file_stem().unwrap().to_str().unwrap().into(), text_under(&path))).collect();
@@ -36,11 +38,17 @@ fn no_modules_import_each_other_in_a_circle() {
             code.flat_map(|line| line.split("crate::").skip(1)).map(|path| module_of(first_word(path)));
         imports.insert(module, used.filter(|used| used != module).collect());
     }
-    assert!(imports["operators"].contains("store"));
+    assert!(imports[known[0]].contains(known[1]));
     while let Some(leaf) =
         imports.keys().copied().find(|module| imports[module].iter().all(|used| !imports.contains_key(used)))
     {
         imports.remove(leaf);
     }
     assert_eq!(imports, BTreeMap::new());
+}
+
+#[test]
+fn no_modules_import_each_other_in_a_circle() {
+    assert_no_circle("plimsoll-engine", ["operators", "store"]);
+    assert_no_circle("plimsoll-sql", ["lower", "plan"]);
 }

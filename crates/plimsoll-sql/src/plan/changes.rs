@@ -1,8 +1,8 @@
 //! The kinds of change that each step of a plan gives and takes.
 
-use plimsoll_engine::operators::{JoinBounds, Release};
+use plimsoll_engine::operators::{JoinBounds, Release, Trigger};
 
-use crate::plan::{JoinKind, JoinPlan, Operation, Plan, Step, Windowing};
+use super::{AnalyticPlan, JoinKind, JoinPlan, Operation, Plan, Step, Windowing};
 
 /// Each includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,16 +23,18 @@ impl Operation {
             Self::Group { .. } => ChangeKind::Updates,
             Self::Aggregate { .. } => of_window,
             Self::Rank(rank) => match rank.release() {
-                Release::WindowEnd(_) if rank.limit.is_some() => of_window,
-                Release::WindowEnd(_) => input,
+                Release::WindowEnd(_) => of_window,
+                Release::AtEnd => ChangeKind::Appends,
                 _ if is_changed || rank.updates() => ChangeKind::Updates,
                 _ => ChangeKind::Appends,
             },
-            Self::Join(JoinPlan { kind: JoinKind::Symmetric(JoinBounds::Always { .. }), .. })
-                if is_changed =>
-            {
-                ChangeKind::Updates
-            }
+            Self::Analytic(AnalyticPlan { trigger: Trigger::EachRow, .. }) => ChangeKind::Updates,
+            Self::Analytic(AnalyticPlan { trigger: Trigger::WindowEnd(_), .. }) => of_window,
+            Self::Join(JoinPlan {
+                kind: JoinKind::Symmetric(JoinBounds::Always { .. }),
+                keeps_unmatched,
+                ..
+            }) if is_changed || keeps_unmatched.contains(&true) => ChangeKind::Updates,
             _ => input,
         }
     }
@@ -44,10 +46,6 @@ impl Operation {
             Self::Sort { .. } => "ORDER BY without LIMIT",
             Self::Aggregate { windows: Windowing::Sessions { .. }, .. } => "SESSION",
             Self::Join(JoinPlan { kind: JoinKind::Temporal, .. }) => "a temporal join",
-            Self::Join(JoinPlan {
-                kind: JoinKind::Symmetric(JoinBounds::Window | JoinBounds::Interval { .. }),
-                ..
-            }) => "an outer join",
             _ => return None,
         })
     }

@@ -4,40 +4,27 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
+use arrow::error::ArrowError;
 use datafusion_common::ScalarValue;
 use datafusion_expr::Operator;
-use plimsoll_engine::keys::can_be_key;
+use plimsoll_engine::Zone;
+use plimsoll_engine::keys::can_be_ordered;
 use plimsoll_engine::operators::{Aggregate, Function};
 use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use crate::binder::Binder;
-use crate::call::arguments;
 use crate::error::Result;
 use crate::functions;
-use crate::scalar::cast::cast;
-use crate::scalar::operators::{binary, case};
-use crate::scalar::{BoundExpr, CARRY, bounded_text, decimal};
+use crate::scalar::cast::{cast, cast_plain};
+use crate::scalar::operators::{all_of, binary_plain, is_not_null, only_if};
+use crate::scalar::{BoundExpr, CARRY, bounded_text, decimal, nested};
+use crate::syntax::call::{AGGREGATES, arguments};
 use crate::types::{MAX_PRECISION, type_name};
 
-pub(crate) const AGGREGATES: &[&str] = &[
-    "COUNT",
-    "SUM",
-    "AVG",
-    "MIN",
-    "MAX",
-    "FIRST_VALUE",
-    "LAST_VALUE",
-    "LISTAGG",
-    "STDDEV",
-    "STDDEV_POP",
-    "STDDEV_SAMP",
-    "VARIANCE",
-    "VAR_POP",
-    "VAR_SAMP",
-];
+mod collections;
 
 /// What an aggregate is computed from.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Operand {
     argument: Option<BoundExpr>,
     distinct: bool,
@@ -48,13 +35,17 @@ impl Operand {
     /// The argument, computed only for the rows that pass the filter, since it may fail on the others.
     fn guarded(&self, argument: &BoundExpr) -> BoundExpr {
         let Some(filter) = self.filter.clone().filter(|_| argument.size > 1) else { return argument.clone() };
-        let guarded = case(vec![(filter, argument.clone())], BoundExpr::null(&argument.data_type));
-        guarded
-            .map_or_else(|_| argument.clone(), |guarded| BoundExpr { text: argument.text.clone(), ..guarded })
+        only_if(filter, argument.clone()).described_as(argument.text.clone())
     }
 
-    fn computations(&self) -> [Option<String>; 2] {
-        [&self.argument, &self.filter].map(|value| value.as_ref().map(BoundExpr::computation))
+    fn of(argument: BoundExpr) -> Self {
+        Self { argument: Some(argument), distinct: false, filter: None }
+    }
+
+    /// The same, of another value and of the rows that also pass `conditions`.
+    fn with(&self, argument: BoundExpr, conditions: impl IntoIterator<Item = BoundExpr>) -> Self {
+        let filter = all_of(&Vec::from_iter(self.filter.clone().into_iter().chain(conditions)));
+        Self { argument: Some(argument), distinct: self.distinct, filter }
     }
 }
 
@@ -67,12 +58,13 @@ struct Call {
 /// The aggregates over one set of rows. Their results are the columns from `first_column` on.
 pub(crate) struct Calls {
     first_column: usize,
+    zone: Zone,
     calls: Vec<Call>,
 }
 
 impl Calls {
-    pub fn new(first_column: usize) -> Self {
-        Self { first_column, calls: Vec::new() }
+    pub fn new(first_column: usize, zone: Zone) -> Self {
+        Self { first_column, zone, calls: Vec::new() }
     }
 
     pub fn results(&self) -> impl ExactSizeIterator<Item = &BoundExpr> {
@@ -92,6 +84,42 @@ impl Calls {
 
     pub fn count_rows(&mut self) -> BoundExpr {
         self.count(Operand { argument: None, distinct: false, filter: None })
+    }
+
+    pub fn count_of(&mut self, value: BoundExpr) -> BoundExpr {
+        self.count(Operand::of(value))
+    }
+
+    pub fn least_of(&mut self, value: BoundExpr) -> BoundExpr {
+        self.call(Function::Min, Operand::of(value.clone()), value.data_type)
+    }
+
+    pub fn greatest_of(&mut self, value: BoundExpr) -> BoundExpr {
+        self.call(Function::Max, Operand::of(value.clone()), value.data_type)
+    }
+
+    /// What [`single_value`] takes.
+    pub fn last_and_count(&mut self, value: BoundExpr) -> [BoundExpr; 2] {
+        self.last_and_count_of(Operand::of(value))
+    }
+
+    fn last_and_count_of(&mut self, operand: Operand) -> [BoundExpr; 2] {
+        let data_type = operand.argument.as_ref().map_or(DataType::Null, |value| value.data_type.clone());
+        [
+            self.call(Function::Last, operand.clone(), data_type),
+            self.count(Operand { argument: None, ..operand }),
+        ]
+    }
+
+    /// Each of its `results` where there is one, and otherwise what it gives for no rows.
+    pub fn or_of_no_rows(&self, results: Vec<BoundExpr>) -> Result<Vec<BoundExpr>, String> {
+        let or_zero = |(call, result): (&Call, BoundExpr)| match call.function {
+            Function::Count => {
+                functions::call("COALESCE", vec![result, BoundExpr::literal(0_i64.into())], self.zone)
+            }
+            _ => Ok(result),
+        };
+        self.calls.iter().zip(results).map(or_zero).collect()
     }
 
     /// There is no result if the function is not an aggregate.
@@ -120,6 +148,12 @@ impl Calls {
                 Some(ScalarValue::Utf8(Some(separator))) => Ok(Some(self.list(operand, separator)?)),
                 _ => Err("the separator of LISTAGG must be a constant string".to_owned().into()),
             },
+            ("COUNT", [_, _, ..]) => {
+                Ok(Some(self.count(operand.with(nested::row(&args), args.iter().cloned().map(is_not_null)))))
+            }
+            _ if let Some(value) = self.collection(name, function, (&args, &operand), per_row)? => {
+                Ok(Some(value))
+            }
             (_, [argument]) => Ok(Some(self.aggregate(name, argument.clone(), operand)?)),
             _ => Err(format!("{name} takes one argument").into()),
         }
@@ -137,6 +171,11 @@ impl Calls {
             Function::Last => "LAST_VALUE".into(),
             Function::SquaredDeviations => "DEVIATIONS".into(),
             Function::Join(separator) => format!("LISTAGG '{separator}'"),
+            Function::List => "ARRAY_AGG".into(),
+            Function::Collect => "COLLECT".into(),
+            Function::Percentiles(shares) => {
+                format!("PERCENTILE {:?}", Vec::from_iter(shares.iter().map(|&share| f64::from_bits(share))))
+            }
         };
         let argument = operand.argument.as_ref().map_or("*", |argument| &argument.text);
         let filter =
@@ -145,10 +184,11 @@ impl Calls {
             "{name}({}{argument}){filter}",
             if operand.distinct { "DISTINCT " } else { "" }
         ));
+        let is_volatile = operand.argument.iter().chain(&operand.filter).any(BoundExpr::is_volatile);
         if let Some(known) = self
             .calls
             .iter()
-            .find(|call| call.result.text == text && call.operand.computations() == operand.computations())
+            .find(|call| call.result.text == text && (call.operand == operand || is_volatile))
         {
             return known.result.clone();
         }
@@ -167,7 +207,8 @@ impl Calls {
         operand: &Operand,
         data_type: DataType,
     ) -> Result<BoundExpr, String> {
-        let argument = operand.argument.clone().map(|argument| cast(argument, &data_type)).transpose()?;
+        let argument =
+            operand.argument.clone().map(|argument| cast(argument, &data_type, self.zone)).transpose()?;
         Ok(self.call(function, Operand { argument, ..operand.clone() }, data_type))
     }
 
@@ -177,7 +218,7 @@ impl Calls {
 
     /// As on Flink, a sum or a mean of integers has their type.
     fn aggregate(&mut self, name: &str, argument: BoundExpr, operand: Operand) -> Result<BoundExpr, String> {
-        let input = argument.data_type;
+        let input = argument.data_type.clone();
         let wide = match input {
             DataType::Decimal128(_, scale) => DataType::Decimal128(MAX_PRECISION as u8, scale),
             _ if input.is_integer() => DataType::Int64,
@@ -189,16 +230,20 @@ impl Calls {
             None
         };
         match name {
-            "COUNT" if !operand.distinct || can_be_key(&input) => Ok(self.count(operand)),
-            _ if !can_be_key(&input) => Err(format!("{name} cannot be applied to {}", type_name(&input))),
+            "COUNT" => Ok(self.count(operand)),
+            "APPROX_COUNT_DISTINCT" => Ok(self.count(Operand { distinct: true, ..operand })),
+            "MIN" | "MAX" if !can_be_ordered(&input) => {
+                Err(format!("{name} cannot be applied to {}", type_name(&input)))
+            }
             "MIN" => self.over(Function::Min, &operand, input),
             "MAX" => self.over(Function::Max, &operand, input),
             "FIRST_VALUE" | "LAST_VALUE" if operand.distinct => Err(format!("{name} does not take DISTINCT")),
             "FIRST_VALUE" => self.over(Function::First, &operand, input),
             "LAST_VALUE" => self.over(Function::Last, &operand, input),
+            "SINGLE_VALUE" => Ok(single_value(&self.last_and_count_of(operand.with(argument, [])))),
             "LISTAGG" => self.list(operand, ","),
             _ if !input.is_numeric() => Err(format!("{name} takes a number, not {}", type_name(&input))),
-            "SUM" => cast(
+            "SUM" => cast_plain(
                 self.over(Function::Sum, &operand, wide.clone())?,
                 if finer.is_some() { &wide } else { &input },
             ),
@@ -208,12 +253,12 @@ impl Calls {
                     Some(result) => decimal::arithmetic_as(sum, Operator::Divide, count, result),
                     None if input == DataType::Int64 => {
                         let carry = self.over(Function::Carry, &operand, DataType::Int64)?;
-                        let text = binary(sum.clone(), Operator::Divide, count.clone())?.text;
+                        let text = binary_plain(sum.clone(), Operator::Divide, count.clone())?.text;
                         let mean =
                             BoundExpr::kernel("MEAN", &[sum, carry, count], input, |args| Ok(means(args)));
-                        Ok(BoundExpr { text, ..mean })
+                        Ok(mean.described_as(text))
                     }
-                    None => cast(binary(sum, Operator::Divide, count)?, &input),
+                    None => cast_plain(binary_plain(sum, Operator::Divide, count)?, &input),
                 }
             }
             _ => {
@@ -221,20 +266,17 @@ impl Calls {
                     self.over(Function::SquaredDeviations, &operand, DataType::Float64)?,
                     self.count(operand),
                 );
-                let freedom = binary(
+                let freedom = binary_plain(
                     count,
                     Operator::Minus,
                     BoundExpr::literal(i32::from(!name.ends_with("_POP")).into()),
                 )?;
-                let is_defined = binary(freedom.clone(), Operator::Gt, BoundExpr::literal(0.into()))?;
-                let mut spread = case(
-                    vec![(is_defined, binary(deviations, Operator::Divide, freedom)?)],
-                    BoundExpr::null(&DataType::Null),
-                )?;
+                let is_defined = binary_plain(freedom.clone(), Operator::Gt, BoundExpr::literal(0.into()))?;
+                let mut spread = only_if(is_defined, binary_plain(deviations, Operator::Divide, freedom)?);
                 if name.starts_with("STDDEV") {
-                    spread = functions::call("SQRT", vec![spread])?;
+                    spread = functions::call("SQRT", vec![spread], self.zone)?;
                 }
-                cast(spread, &finer.unwrap_or(input))
+                cast_plain(spread, &finer.unwrap_or(input))
             }
         }
     }
@@ -249,4 +291,16 @@ fn means(args: &[ArrayRef]) -> ArrayRef {
         total.checked_div(count.into()).map(|mean| mean as i64)
     };
     Arc::new(sums.iter().enumerate().map(mean).collect::<Int64Array>())
+}
+
+/// The first of `args`, unless the second counts more than one row.
+pub(super) fn single_value(args: &[BoundExpr]) -> BoundExpr {
+    BoundExpr::kernel("SINGLE VALUE", args, args[0].data_type.clone(), |args| {
+        match arrow::compute::max(args[1].as_primitive::<Int64Type>()) {
+            Some(rows @ 2..) => {
+                Err(ArrowError::ComputeError(format!("one value is wanted, and there are {rows} rows")))
+            }
+            _ => Ok(args[0].clone()),
+        }
+    })
 }

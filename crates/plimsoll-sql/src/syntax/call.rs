@@ -3,7 +3,51 @@
 use sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned};
 
 use crate::error::{Result, SqlError};
-use crate::query::AGGREGATES;
+
+pub(crate) const AGGREGATES: &[&str] = &[
+    "COUNT",
+    "SUM",
+    "AVG",
+    "MIN",
+    "MAX",
+    "FIRST_VALUE",
+    "LAST_VALUE",
+    "LISTAGG",
+    "STDDEV",
+    "STDDEV_POP",
+    "STDDEV_SAMP",
+    "VARIANCE",
+    "VAR_POP",
+    "VAR_SAMP",
+    "COLLECT",
+    "ARRAY_AGG",
+    "JSON_ARRAYAGG",
+    "JSON_OBJECTAGG",
+    "PERCENTILE",
+    "APPROX_PERCENTILE",
+    "APPROX_COUNT_DISTINCT",
+    "SINGLE_VALUE",
+];
+
+/// Whether it is an aggregate of a group, and not of an `OVER` window.
+pub(crate) fn is_aggregate(expr: &Expr) -> bool {
+    matches!(expr, Expr::Function(function) if function.over.is_none() && AGGREGATES.contains(&upper_name(function).as_str()))
+}
+
+fn clause_of(arg: &FunctionArg) -> Option<(&str, &Expr)> {
+    match arg {
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), .. } if name.value.contains(' ') => {
+            Some((&name.value, expr))
+        }
+        _ => None,
+    }
+}
+
+/// Those of a JSON function, as the [dialect](super::dialect) has named them.
+pub(crate) fn clauses(function: &Function) -> impl Iterator<Item = (&str, &Expr)> {
+    let args = if let FunctionArguments::List(list) = &function.args { &list.args[..] } else { &[] };
+    args.iter().filter_map(clause_of)
+}
 
 pub(crate) fn upper_name(function: &Function) -> String {
     function
@@ -25,10 +69,12 @@ pub(crate) fn plain_arguments(function: &Function) -> Result<Vec<&Expr>> {
 pub(crate) fn arguments(function: &Function) -> Result<Vec<&Expr>> {
     let list = match &function.args {
         FunctionArguments::None => return Ok(Vec::new()),
-        FunctionArguments::List(list) if list.clauses.is_empty() => list,
+        FunctionArguments::List(list) if list.clauses.is_empty() || upper_name(function) == "ARRAY_AGG" => {
+            list
+        }
         _ => return Err(SqlError::unsupported(function.span(), "this form of call")),
     };
-    let plain = list.args.iter().map(|arg| match arg {
+    let plain = list.args.iter().filter(|arg| clause_of(arg).is_none()).map(|arg| match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
         _ => Err(SqlError::at(
             function,
@@ -56,7 +102,7 @@ pub(crate) fn refuse_modifiers_but_over(function: &Function) -> Result<()> {
     }
     let constructs = [
         (function.name.0.len() > 1, "a catalog or database name"),
-        (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
+        (function.null_treatment.is_some() && name != "ARRAY_AGG", "IGNORE NULLS or RESPECT NULLS"),
         (!function.within_group.is_empty(), "WITHIN GROUP"),
         (!matches!(function.parameters, FunctionArguments::None), "a second list of arguments"),
     ];

@@ -1,32 +1,17 @@
 //! The job's time zone, `table.local-time-zone`, by which instants become times on a clock and back.
 
-use std::cell::Cell;
-
 use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use plimsoll_engine::Zone;
 
-use crate::scalar::BoundExpr;
-use crate::scalar::cast::units_per_second;
+use super::BoundExpr;
+use super::cast::units_per_second;
 use crate::types::{TIMESTAMP_MS, instant};
 
-thread_local! {
-    /// That of the job which this thread is planning. Any implicit cast may need it.
-    static ZONE: Cell<Zone> = const { Cell::new(Zone::Utc) };
-}
-
-pub(crate) fn set_job_zone(zone: Zone) {
-    ZONE.set(zone);
-}
-
-pub(crate) fn job_zone() -> Zone {
-    ZONE.get()
-}
-
 /// The zone that values of a type are read in: the job's for instants, and otherwise none.
-pub(crate) fn zone_of(data_type: &DataType) -> Zone {
-    if matches!(data_type, DataType::Timestamp(_, Some(_))) { job_zone() } else { Zone::Utc }
+pub(crate) fn zone_of(data_type: &DataType, job_zone: Zone) -> Zone {
+    if matches!(data_type, DataType::Timestamp(_, Some(_))) { job_zone } else { Zone::Utc }
 }
 
 /// Moves each timestamp by what `moved` does to its milliseconds. `to` has the same unit.
@@ -47,8 +32,8 @@ pub(crate) fn shifted(
 }
 
 /// An instant as the job's clocks show it. Anything else stays as it is.
-pub(crate) fn on_the_clock(time: BoundExpr) -> BoundExpr {
-    match (zone_of(&time.data_type), time.data_type.clone()) {
+pub(crate) fn on_the_clock(time: BoundExpr, job_zone: Zone) -> BoundExpr {
+    match (zone_of(&time.data_type, job_zone), time.data_type.clone()) {
         (zone, DataType::Timestamp(unit, _)) if zone != Zone::Utc => {
             shifted(&format!("CLOCK IN {zone}"), time, DataType::Timestamp(unit, None), move |ms| {
                 zone.wall_ms(ms)
