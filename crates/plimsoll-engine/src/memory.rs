@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 /// Below this, the program and its queues would leave no room for state.
 pub const MIN_MEMORY_BYTES: usize = 64 << 20;
 /// The program itself, and rows on their way through a small job.
-const PROGRAM_BYTES: usize = 52 << 20;
+const PROGRAM_BYTES: usize = 56 << 20;
 
 /// Half of what the machine or its cgroup allows.
 pub fn default_memory_bytes() -> usize {

@@ -85,6 +85,7 @@ impl Replica {
         let part =
             StreamBatch { origins: flow.origins.clone(), ..flow.part_before(input.positions[row], rows) };
         self.rest = Some((flow, row, element));
+        self.part_limit.note_full();
         Ok(part)
     }
 }

@@ -298,7 +298,8 @@ impl<'a> Binder<'a> {
                 negated_if(*negated, operators::binary_plain(above, Operator::And, below)?)?
             }
             Expr::Like { negated, any: false, expr, pattern, escape_char } => {
-                let escape = escape_char.as_ref().map(|escape| self.character(escape)).transpose()?;
+                let escape = escape_char.as_ref().filter(|escape| escape.to_string() != "''");
+                let escape = escape.map(|escape| self.character(escape)).transpose()?;
                 negated_if(*negated, operators::like(self.bind(expr)?, self.bind(pattern)?, escape)?)?
             }
             Expr::SimilarTo { negated, expr, pattern, escape_char } => negated_if(

@@ -19,6 +19,18 @@ use crate::scalar::zone::{on_the_clock, zone_of};
 use crate::types::{DAY_INTERVAL, TIMESTAMP_MS, instant, is_interval, type_name};
 
 fn field_of_interval(field: &str, interval: BoundExpr) -> Result<BoundExpr, String> {
+    if field == "QUARTER" {
+        let before = binary_plain(
+            field_of_interval("MONTH", interval)?,
+            Operator::Minus,
+            BoundExpr::literal(1.into()),
+        )?;
+        return binary_plain(
+            binary_plain(before, Operator::Divide, BoundExpr::literal(3.into()))?,
+            Operator::Plus,
+            BoundExpr::literal(1.into()),
+        );
+    }
     let (unit, in_next): (i64, i64) = match (field, interval.data_type == DAY_INTERVAL) {
         ("YEAR", false) => (12, i64::MAX),
         ("MONTH", false) => (1, 12),

@@ -154,6 +154,7 @@ fn round(call: &Call, rounding: Rounding) -> Result<BoundExpr, String> {
             let values = values.unary::<_, Decimal128Type>(|value| {
                 unit.map_or(0, |unit| rounding.divide(value, unit).saturating_mul(zeros))
             });
+            let values = values.null_if_overflow_precision(MAX_PRECISION as u8);
             cast_array(&(Arc::new(values.with_data_type(rounded.clone())) as _), &result)
         },
     ))

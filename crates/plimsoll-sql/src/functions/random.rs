@@ -49,7 +49,7 @@ fn drawn(data_type: DataType, column: fn(Vec<u128>) -> ArrayRef) -> BoundExpr {
 
 /// The call with a seed for each row before its `others` arguments.
 fn seeded(mut call: Call, others: usize) -> Call {
-    if call.args.len() > others && call.args[0].constant().is_some() {
+    if call.args.len() > others && call.args[0].constant().is_some_and(|seed| !seed.is_null()) {
         tracing::warn!(
             "the constant seed of {} is passed over; for the same values on each run, seed it with a column",
             call.name

@@ -26,6 +26,7 @@ use crate::types::instant;
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     ("TO_TIMESTAMP_LTZ", 1..=3, |call| match call.args[0].data_type {
+        DataType::Null => Ok(BoundExpr::null(&instant(TimeUnit::Millisecond))),
         DataType::Utf8 => with_pattern(call, |call| {
             call.with_any_or(&[(2, "UTC".into())], Some(ScalarValue::Null), instant_in_text)
         }),

@@ -6,7 +6,6 @@ use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_expr::Operator;
 use plimsoll_engine::operators::{AnalyticFunctions, FrameBounds, FrameUnit, Numbering, Trigger};
-use sqlparser::ast::Spanned;
 use sqlparser::tokenizer::Span;
 
 use super::aggregates::Calls;

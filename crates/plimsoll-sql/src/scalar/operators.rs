@@ -156,7 +156,7 @@ fn arithmetic(left: BoundExpr, op: Operator, right: BoundExpr) -> Result<BoundEx
     let is_time = |value: &BoundExpr| matches!(value.data_type, DataType::Time32(_));
     let is_number = |value: &BoundExpr| value.data_type.is_numeric() || value.data_type == DataType::Null;
     match op {
-        Operator::Plus | Operator::Minus if is_time(&left) && right.data_type == DAY_INTERVAL => {
+        Operator::Plus | Operator::Minus if is_time(&left) && is_interval(&right) => {
             // It wraps round midnight.
             let data_type = left.data_type.clone();
             cast_plain(shift(cast_plain(left, &TIMESTAMP_MS)?, op, right)?, &data_type)

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use plimsoll_engine::clock::now_ms;
+use rustix::process::Signal;
 
 use crate::harness::{Running, Sandbox};
 
+const TABLE: &str = "CREATE TABLE t (k STRING, n INT, pt AS PROCTIME()) WITH ('connector' = 'filesystem', 'path' = '-', 'format' = 'csv');";
+
 fn start(query: &str) -> Running {
-    let table = "CREATE TABLE t (k STRING, n INT, pt AS PROCTIME()) WITH ('connector' = 'filesystem', 'path' = '-', 'format' = 'csv');";
-    Sandbox::new().write("job.sql", format!("{table} {query}")).start("run job.sql")
+    Sandbox::new().write("job.sql", format!("{TABLE} {query}")).start("run job.sql")
 }
 
 #[test]
@@ -69,4 +71,18 @@ fn a_row_is_taken_back_with_the_clock_and_the_chance_that_it_came_with() {
     }
     let ids = BTreeSet::from_iter(run.rows().iter().map(|row| row.split(',').nth(3)));
     assert_eq!((held.len(), ids.len()), (2, 1000));
+}
+
+#[test]
+fn a_window_that_was_open_at_a_stop_keeps_its_rows() {
+    let (sandbox, windows) = (Sandbox::new(), "SESSION(pt, INTERVAL '1' HOUR)");
+    sandbox.write("job.sql", format!("{TABLE} SELECT k, SUM(n) FROM t GROUP BY k, {windows}"));
+    let mut job = sandbox.start("run job.sql --state state");
+    job.send("a,1\nbad\n");
+    job.wait_until_it_says("rejected a row");
+    job.signal(Signal::TERM);
+    assert_eq!(job.wait().ok().rows(), [""; 0]);
+    let mut job = sandbox.start("run job.sql --state state");
+    job.send("a,2\n");
+    assert_eq!(job.finish().ok().rows(), ["a,3"]);
 }

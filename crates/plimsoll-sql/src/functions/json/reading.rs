@@ -44,8 +44,15 @@ pub(in crate::functions) const FUNCTIONS: &[Definition] = &[
     ("JSON_QUERY", 2..=2, |call| call.with_any(&[(1, "$".into())], query)),
     ("JSON_UNQUOTE", 1..=1, |call| {
         by_row(&call, "s", |texts, _| {
-            let is_quoted = texts[0].starts_with('"') && texts[0].ends_with('"');
-            Ok(Some(is_quoted.then(|| unquoted(texts[0])).flatten().map_or(texts[0].into(), Cow::Owned)))
+            // As on Flink, it is enough that the first string is sound, and later quotes are then plain.
+            let inner = texts[0]
+                .strip_prefix('"')
+                .and_then(|rest| rest.strip_suffix('"'))
+                .filter(|_| parsed(texts[0]).is_some());
+            let quoted = inner.map(|inner| {
+                format!("\"{}\"", inner.replace("\\\\", "\\u005c").replace("\\\"", "\"").replace('"', "\\\""))
+            });
+            Ok(Some(quoted.and_then(|json| unquoted(&json)).map_or(texts[0].into(), Cow::Owned)))
         })
     }),
     ("PARSE_JSON", 1..=2, |call| parse(call, true)),

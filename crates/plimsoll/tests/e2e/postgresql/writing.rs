@@ -35,6 +35,8 @@ fn every_type_arrives_as_it_was() {
         ("TIMESTAMP(6)", "timestamptz", r#""2024-02-29 01:02:03.000004""#, "2024-02-29 01:02:03.000004+00"),
         ("TIMESTAMP(9)", "timestamp", r#""2024-02-29 01:02:03.123456789""#, "2024-02-29 01:02:03.123457"),
         ("TIMESTAMP_LTZ(3)", "timestamptz", r#""2024-02-29 01:02:03Z""#, "2024-02-29 01:02:03+00"),
+        ("BYTES", "bytea", r#""AP8=""#, r"\x00ff"),
+        ("MAP<STRING, INT>", "jsonb", r#"{"b":1,"a":null}"#, r#"{"a": null, "b": 1}"#),
         ("ARRAY<STRING>", "text[]", r#"["a,b",null,"NULL"]"#, r#"{"a,b",NULL,"NULL"}"#),
         ("ARRAY<ARRAY<INT>>", "integer[]", "[[1,2],[3,4]]", "{{1,2},{3,4}}"),
         ("ROW<x INT, y STRING>", "jsonb", r#"{"x":1,"y":"z"}"#, r#"{"x": 1, "y": "z"}"#),
