@@ -48,7 +48,8 @@ impl Link {
         let Some(columns) = self.key_columns.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
         // Rows are picked by hash, since a fixed stride could fall in step with keys that take turns.
         let pick = |index: usize| {
-            (keys::hash(&(rows.positions[0] + index as u64).to_le_bytes()) % rows.len() as u64) as u32
+            let hashed = keys::hash(&(rows.positions[0] + index as u64).to_le_bytes()) % rows.len() as u64;
+            if rows.len() <= KEYS_SAMPLED { index as u32 } else { hashed as u32 }
         };
         let picks = UInt32Array::from_iter_values((0..rows.len().min(KEYS_SAMPLED)).map(pick));
         let columns = columns

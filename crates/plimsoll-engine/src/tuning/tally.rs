@@ -37,7 +37,12 @@ impl Tally {
         let (fullest, all) =
             (self.groups.iter().copied().fold(0.0, f64::max), self.groups.iter().sum::<f64>());
         let by_chance = 2.0 / KEY_GROUPS as f64 + 3.0 / self.keys_sampled as f64;
-        let seen = if by_chance < 1.0 { (fullest / all - by_chance) / (1.0 - by_chance) } else { 0.0 };
+        let seen = match fullest / all {
+            _ if by_chance >= 1.0 => 0.0,
+            // Chance gives no group most of even a few keys.
+            share if share > 0.5 => share,
+            share => (share - by_chance) / (1.0 - by_chance),
+        };
         seen.max(if self.keys_sampled < MIN_KEYS_FOR_SKEW { known } else { 0.0 })
     }
 

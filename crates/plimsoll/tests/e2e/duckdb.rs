@@ -18,7 +18,31 @@ const CORRECTED: &str =
     "SET 'table.exec.emit.late-fire.enabled' = 'true'; SET 'table.exec.emit.allow-lateness' = '1 min';";
 
 /// Ours, and DuckDB's if it must be spelled in another way.
-const QUERIES: [(&str, &str); 14] = [
+const QUERIES: &[(&str, &str)] = &[
+    ("SELECT id, RANK() OVER w, DENSE_RANK() OVER w FROM t WINDOW w AS (PARTITION BY k ORDER BY ts)", ""),
+    (
+        "SELECT id, LEAD(id, 2) OVER (PARTITION BY k ORDER BY ts) FROM t",
+        "SELECT id, LEAD(id, 2) OVER (PARTITION BY k ORDER BY ts, id) FROM t",
+    ),
+    (
+        "SELECT id, SUM(x) OVER (PARTITION BY k ORDER BY ts ROWS BETWEEN 1 PRECEDING AND 2 FOLLOWING) FROM t",
+        "SELECT id, SUM(x) OVER (PARTITION BY k ORDER BY ts, id ROWS BETWEEN 1 PRECEDING AND 2 FOLLOWING) FROM t",
+    ),
+    ("SELECT id, SUM(n) OVER (PARTITION BY k ORDER BY ts RANGE BETWEEN INTERVAL '2' SECOND PRECEDING AND INTERVAL '3' SECOND FOLLOWING) FROM t", ""),
+    (
+        "SELECT k, n, MIN(id), PERCENTILE(id, 0.3) FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND))
+         GROUP BY window_start, window_end, ROLLUP (k, n)",
+        "SELECT k, n, MIN(id), quantile_cont(id, 0.3) FROM t GROUP BY s // 10, ROLLUP (k, n)",
+    ),
+    (
+        "CORRECTED SELECT k, PERCENTILE(n, 0.5), ARRAY_MAX(ARRAY_AGG(id)), RANK() OVER (PARTITION BY window_start, window_end ORDER BY COUNT(*))
+         FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '2' SECOND, INTERVAL '6' SECOND)) GROUP BY k, window_start, window_end",
+        "SELECT k, quantile_cont(n, 0.5), MAX(id), RANK() OVER (PARTITION BY s // 2 - back ORDER BY COUNT(*)) FROM t, range(3) r(back) GROUP BY k, s // 2 - back",
+    ),
+    (
+        "SELECT COUNT(*), MIN(id) FROM TABLE(TUMBLE((SELECT * FROM LAST_ROWS), DESCRIPTOR(ts), INTERVAL '5' SECOND)) GROUP BY window_start, window_end",
+        "SELECT COUNT(*), MIN(id) FROM LAST_ROWS GROUP BY s // 5",
+    ),
     ("SELECT k, SUM(x), AVG(x), MIN(x), MAX(x), COUNT(DISTINCT x), COUNT(*) FROM t GROUP BY k", ""),
     ("SELECT x, COUNT(*) FROM t GROUP BY x", ""),
     ("SELECT SUM(x), AVG(x), MIN(x), MAX(x), COUNT(DISTINCT x), SUM(n) FROM LAST_ROWS", ""),
@@ -124,7 +148,7 @@ fn final_rows_are_duckdbs() {
     let (sandbox, mut cases, mut ours, mut late_rows) = (Sandbox::new(), Vec::new(), Vec::new(), 0);
     for seed in 0..SEEDS {
         let rows = random_rows(&mut SmallRng::seed_from_u64(seed));
-        for (query, theirs) in QUERIES {
+        for &(query, theirs) in QUERIES {
             let mut job = sandbox
                 .write(
                     "job.sql",
