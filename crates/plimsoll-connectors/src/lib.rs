@@ -3,6 +3,7 @@
 //! This crate is internal to plimsoll, and its interface may change in any release. Programs should use
 //! the `plimsoll` crate.
 
+mod datagen;
 mod delivery;
 pub mod files;
 pub mod format;

@@ -8,6 +8,7 @@ use plimsoll_engine::Zone;
 use plimsoll_engine::operators::Sink;
 use plimsoll_engine::source::Source;
 
+use crate::datagen::Datagen;
 use crate::files::{Charset, Filesystem};
 use crate::format::{self, Encoder};
 use crate::kafka::{Kafka, UpsertKafka};
@@ -99,6 +100,7 @@ pub fn connector(options: &Options, also_known: &[&str]) -> Result<&'static dyn 
         ("upsert-kafka", &UpsertKafka),
         ("jdbc", &Jdbc),
         ("mqtt", &Mqtt),
+        ("datagen", &Datagen),
         ("print", &Print),
         ("blackhole", &Blackhole),
     ];

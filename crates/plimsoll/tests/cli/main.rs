@@ -7,6 +7,7 @@ mod cases;
 mod clock;
 mod corrections;
 mod crossing;
+mod datagen;
 mod differential;
 mod files;
 mod flights;
