@@ -44,7 +44,7 @@ impl Translator<'_> {
         let columns = create.schema.columns.iter().zip(&table.columns).filter(|(def, _)| is_decoded(def)).map(|(def, column)| {
             json!({
                 "name": column.name, "type": flink_type(&column.value.data_type),
-                "is_required": matches!(def.kind, ColumnKind::Physical { nullable: false, .. }),
+                "is_required": table.spec.columns.find(&column.name).is_some_and(|(_, field)| !field.is_nullable()),
                 "metadata": if let ColumnKind::Metadata { key, .. } = &def.kind { Some(key) } else { None },
             })
         });

@@ -114,7 +114,7 @@ fn rows_in(args: &[ArrayRef]) -> usize {
 /// A row's strings and integers, if none is NULL.
 type Row<'a, 't> = Option<(&'a [&'t str], &'a [i64])>;
 
-fn each_row(
+pub(super) fn each_row(
     args: &[ArrayRef],
     function: &mut dyn FnMut(Row) -> Result<(), String>,
 ) -> Result<(), ArrowError> {

@@ -1,5 +1,6 @@
 //! `PRINTF`, with the conversions of Java's `Formatter`. A format that does not fit its arguments gives NULL.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
@@ -20,7 +21,18 @@ pub(super) const FUNCTIONS: &[Definition] = &[("PRINTF", 1..=MANY, |call| {
         &texts.collect::<Result<Vec<_>, _>>()?,
         DataType::Utf8,
         move |args| {
-            Ok(Arc::new((0..args[0].len()).map(|row| formatted(args, &types, row)).collect::<StringArray>()))
+            let mut last: Option<(&str, Vec<Specifier>)> = None;
+            let texts = args[0].as_string::<i32>().iter().enumerate().map(|(row, format)| {
+                let format = format?;
+                last.take_if(|(known, _)| *known != format);
+                formatted(
+                    format,
+                    &last.get_or_insert_with(|| (format, specifiers(format))).1,
+                    (args, &types),
+                    row,
+                )
+            });
+            Ok(Arc::new(texts.collect::<StringArray>()))
         },
     ))
 })];
@@ -30,34 +42,55 @@ static SPECIFIER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"%(?:([0-9]+)\$)?([-#+ 0,(<]*)([0-9]{1,4})?(?:\.([0-9]{1,4}))?(.?)").expect("it is valid")
 });
 
-fn formatted(args: &[ArrayRef], types: &[DataType], row: usize) -> Option<String> {
-    let text_of = |index: usize| args[index].is_valid(row).then(|| args[index].as_string::<i32>().value(row));
-    let (format, mut result, mut from, mut next, mut last) = (text_of(0)?, String::new(), 0, 0, 0);
-    for found in SPECIFIER.captures_iter(format) {
+fn specifiers(format: &str) -> Vec<Specifier<'_>> {
+    let specifiers = SPECIFIER.captures_iter(format).map(|found| {
         let number = |group: usize| found.get(group)?.as_str().parse::<usize>().ok();
-        let (whole, conversion) = (found.get(0)?, found[5].chars().next()?);
-        let specifier = Specifier { flags: &found[2], width: number(3), precision: number(4) };
+        Specifier {
+            bytes: found.get_match().range(),
+            argument: number(1),
+            flags: found.get(2).map_or("", |flags| flags.as_str()),
+            width: number(3),
+            precision: number(4),
+            conversion: found[5].chars().next(),
+        }
+    });
+    specifiers.collect()
+}
+
+fn formatted(
+    format: &str,
+    specifiers: &[Specifier],
+    (args, types): (&[ArrayRef], &[DataType]),
+    row: usize,
+) -> Option<String> {
+    let text_of = |index: usize| args[index].is_valid(row).then(|| args[index].as_string::<i32>().value(row));
+    let (mut result, mut from, mut next, mut last) = (String::new(), 0, 0, 0);
+    for specifier in specifiers {
+        let conversion = specifier.conversion?;
         let text = match conversion {
             '%' => "%".into(),
             'n' => "\n".into(),
             _ => {
-                next += usize::from(number(1).is_none() && !specifier.has('<'));
-                last = if specifier.has('<') { last } else { number(1).unwrap_or(next) };
+                next += usize::from(specifier.argument.is_none() && !specifier.has('<'));
+                last = if specifier.has('<') { last } else { specifier.argument.unwrap_or(next) };
                 let data_type = types.get(last).filter(|_| last > 0)?;
                 specifier.convert(conversion.to_ascii_lowercase(), text_of(last), data_type)?
             }
         };
         let text = specifier.padded(if conversion.is_uppercase() { text.to_uppercase() } else { text })?;
-        result.extend([&format[from..whole.start()], &text]);
-        from = whole.end();
+        result.extend([&format[from..specifier.bytes.start], &text]);
+        from = specifier.bytes.end;
     }
     Some(result + &format[from..])
 }
 
 struct Specifier<'a> {
+    bytes: Range<usize>,
+    argument: Option<usize>,
     flags: &'a str,
     width: Option<usize>,
     precision: Option<usize>,
+    conversion: Option<char>,
 }
 
 impl Specifier<'_> {

@@ -3,15 +3,17 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use arrow::array::{ListBuilder, StringBuilder};
 use arrow::datatypes::DataType;
 use datafusion_expr::{Operator, ScalarUDF};
 use datafusion_functions::{string, unicode};
 
-use super::by_row::{Made, affordable, affordable_replacement, by_row, values_by_row};
+use super::by_row::{Made, affordable, affordable_replacement, by_row, each_row};
 use super::{Call, Definition, MANY};
 use crate::scalar::cast::cast;
 use crate::scalar::operators::{balanced, binary_plain, only_if};
 use crate::scalar::{BoundExpr, nested};
+use crate::types::array_of;
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     ("UPPER", 1..=1, |call| of_strings(&call, string::upper(), DataType::Utf8)),
@@ -82,14 +84,28 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         })
     }),
     ("SPLIT", 2..=2, |call| {
-        values_by_row(&call, "ss", |texts, _| {
-            let pieces: Vec<&str> = match texts[1] {
-                _ if texts[0].is_empty() => Vec::new(),
-                "" => texts[0].split_inclusive(|_| true).collect(),
-                separator => texts[0].split(separator).collect(),
-            };
-            Ok(Some(Vec::from_iter(pieces.into_iter().map(|piece| Some(piece.to_owned())))))
-        })
+        Ok(BoundExpr::kernel_of_short_constants(
+            call.name,
+            &call.strings()?,
+            array_of(DataType::Utf8),
+            |args| {
+                let mut lists = ListBuilder::new(StringBuilder::new());
+                each_row(args, &mut |row| {
+                    let add = |piece| lists.values().append_value(piece);
+                    match row.map_or(&[][..], |(texts, _)| texts) {
+                        [] | ["", _] => {}
+                        [text, ""] => text.split_inclusive(|_| true).for_each(add),
+                        [text, separator] if let Ok(character) = separator.parse::<char>() => {
+                            text.split([character]).for_each(add)
+                        }
+                        texts => texts[0].split(texts[1]).for_each(add),
+                    }
+                    lists.append(row.is_some());
+                    Ok(())
+                })?;
+                Ok(Arc::new(lists.finish()))
+            },
+        ))
     }),
     ("OVERLAY", 3..=4, |call| {
         by_row(&call, "ssii", |texts, numbers| {

@@ -1,7 +1,9 @@
 //! The parts of a JSON text, found only when they are asked for, and the one spelling in which Flink writes them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
+use serde::de::{Deserializer as _, MapAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
@@ -13,7 +15,36 @@ pub(super) fn parsed(text: &str) -> Option<&str> {
     Some(Deserializer::from_str(text).into_iter::<&RawValue>().next()?.ok()?.get())
 }
 
-pub(super) fn members(json: &str) -> Option<BTreeMap<String, &RawValue>> {
+/// Finds the last value of a key, and keeps nothing of the others.
+struct Member<'k>(&'k str);
+
+impl<'de> Visitor<'de> for Member<'_> {
+    type Value = Option<&'de RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some((key, value)) = object.next_entry::<&RawValue, _>()? {
+            let inner = &key.get()[1..key.get().len() - 1];
+            let is_it = if inner.contains('\\') {
+                unquoted(key.get()).is_some_and(|key| key == self.0)
+            } else {
+                inner == self.0
+            };
+            found = if is_it { Some(value) } else { found };
+        }
+        Ok(found)
+    }
+}
+
+pub(super) fn member<'t>(json: &'t str, key: &str) -> Option<&'t str> {
+    Some(Deserializer::from_str(json).deserialize_map(Member(key)).ok()??.get())
+}
+
+fn members(json: &str) -> Option<BTreeMap<String, &RawValue>> {
     Deserializer::from_str(json).into_iter().next()?.ok()
 }
 

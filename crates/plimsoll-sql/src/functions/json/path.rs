@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::document::{MAX_DEPTH, array, children, elements, is_scalar, members, parsed};
+use super::document::{MAX_DEPTH, array, children, elements, is_scalar, member, parsed};
 
 /// A negative index counts from the end.
 enum Step {
@@ -69,9 +69,7 @@ impl Step {
             if index < 0 { len.checked_add_signed(index as isize) } else { Some(index as usize) }
         };
         match self {
-            Self::Key(key) => {
-                found.extend(members(json).and_then(|mut members| Some(members.remove(key)?.get())))
-            }
+            Self::Key(key) => found.extend(member(json, key)),
             Self::Indexes(indexes) => {
                 let all = elements(json).unwrap_or_default();
                 found.extend(indexes.iter().filter_map(|&index| all.get(place(index, all.len())?)));
